@@ -1,0 +1,55 @@
+"""What a backend provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from ulna.backends.context import LoadContext
+from ulna.backends.queue import QueueDescriptor, WorkloadInfo
+from ulna.backends.workload import Workload
+from ulna.graph.builder import Builder
+from ulna.graph.nodes import Layer
+from ulna.tensor import Array
+
+
+@dataclass(frozen=True)
+class Support:
+    """Yes, or no with the reason."""
+
+    supported: bool
+    reason: str = ""
+
+    def __bool__(self) -> bool:
+        return self.supported
+
+
+class Program(ABC):
+    """Consecutive workloads of one backend, run in one call."""
+
+    @abstractmethod
+    def run(self, slots: list[Array]) -> None:
+        """Runs on the working memory with this slot table, and records events if a profiler is active."""
+
+
+class Backend(ABC):
+    id: ClassVar[str]
+    #: Whether the memory plan may drop this backend's layers that only view their input, such as reshapes.
+    elides_views: ClassVar[bool] = False
+
+    def availability(self) -> Support:
+        return Support(True)
+
+    @abstractmethod
+    def supports(self, layer: Layer) -> Support:
+        """After a yes, `create_workload` must not fail for this layer."""
+
+    def rewrite(self, network: Builder, context: LoadContext) -> None:  # noqa: B027
+        """May replace layers whose `backend` is this one's id with others, and must set `backend` on those."""
+
+    @abstractmethod
+    def create_workload(self, data: QueueDescriptor, info: WorkloadInfo) -> Workload: ...
+
+    def join(self, workloads: Sequence[Workload]) -> Program | None:
+        """One program for these workloads of a loaded network, or None to have them executed one by one."""
+        return None

@@ -1,0 +1,84 @@
+"""Tensor handles: how a workload reaches a tensor's memory."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+
+import numpy as np
+
+from ulna.backends.context import LoadContext
+from ulna.errors import InvalidArgumentError
+from ulna.graph.nodes import Tensor
+from ulna.tensor import Array, TensorInfo
+
+#: Buffers start on a cache line, so that no full-width vector access straddles two.
+ALIGNMENT = 64
+
+
+def aligned_bytes(size: int) -> Array:
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    start = -raw.__array_interface__["data"][0] % ALIGNMENT
+    return raw[start : start + size]
+
+
+class TensorHandle(ABC):
+    def __init__(self, info: TensorInfo) -> None:
+        self.info = info
+
+    @abstractmethod
+    def map(self) -> AbstractContextManager[Array]:
+        """The elements as an ndarray, valid inside the `with` block."""
+
+
+class HostTensorHandle(TensorHandle):
+    """A tensor in ordinary memory: its own, zeroed, or the caller's `array`, which is used without a copy."""
+
+    def __init__(self, info: TensorInfo, array: Array | None = None) -> None:
+        super().__init__(info)
+        self.import_array(np.zeros(info.shape, info.dtype) if array is None else array)
+
+    def import_array(self, array: Array) -> None:
+        if not isinstance(array, np.ndarray) or (array.shape, array.dtype) != (self.info.shape, self.info.dtype):
+            found = f"{array.dtype}{list(array.shape)}" if isinstance(array, np.ndarray) else type(array).__name__
+            raise InvalidArgumentError(f"expected an array of {self.info}, found {found}")
+        if not (array.flags.c_contiguous and array.flags.aligned):
+            raise InvalidArgumentError("only a contiguous, aligned array can be used without a copy")
+        self._array = array
+
+    def map(self) -> AbstractContextManager[Array]:
+        return nullcontext(self._array)
+
+
+class ConstantTensorHandle(TensorHandle):
+    """A constant of the network. One that a workload packs is never computed or kept in its plain form."""
+
+    def __init__(self, tensor: Tensor, context: LoadContext) -> None:
+        super().__init__(tensor.info)
+        self.tensor = tensor
+        self._context = context
+
+    @property
+    def key(self) -> Hashable:
+        return self.tensor.key
+
+    @cached_property
+    def array(self) -> Array:
+        """The elements, contiguous, and shared with the model's other networks."""
+        return self._context.shared(("constant", self.key), lambda: np.require(self.tensor.value, None, ["C", "A"]))
+
+    def map(self) -> AbstractContextManager[Array]:
+        return nullcontext(self.array)
+
+
+class PlannedTensorHandle(TensorHandle):
+    """A place in a working memory: an offset into one of the buffers in its slot table."""
+
+    def __init__(self, info: TensorInfo, slots: list[Array], slot: int, offset: int) -> None:
+        super().__init__(info)
+        self._slots = slots
+        self.slot = slot
+        self.offset = offset
+
+    def map(self) -> AbstractContextManager[Array]:
+        return nullcontext(np.ndarray(self.info.shape, self.info.dtype, self._slots[self.slot], self.offset))

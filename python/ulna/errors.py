@@ -1,0 +1,26 @@
+"""The exceptions. Every failure that Ulna reports is an `Error`."""
+
+
+class Error(Exception):
+    """The base of Ulna's exceptions."""
+
+
+class ModelError(Error):
+    """The model is unreadable, malformed or over a limit."""
+
+
+class UnsupportedError(Error):
+    """The model is valid, but needs something that Ulna or the chosen backends lack."""
+
+
+class InvalidArgumentError(Error):
+    """An argument, input or descriptor is not what was expected."""
+
+
+class BackendError(Error):
+    """A backend is unavailable, or failed while loading or running."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InvalidArgumentError(message)

@@ -1,0 +1,1 @@
+"""The graph of layers, and the builder that folds its constants."""

@@ -1,0 +1,158 @@
+"""The Network that importers and passes work on: it folds constants, and can be edited."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ulna.errors import InvalidArgumentError
+from ulna.graph.network import Network
+from ulna.graph.nodes import SMALL_CONSTANT, Layer, Tensor
+from ulna.layers import (
+    BinaryOperation,
+    Descriptor,
+    ElementwiseBinary,
+    Quantize,
+    Reshape,
+    StridedSlice,
+    Transpose,
+)
+from ulna.tensor import TensorInfo
+
+D = TypeVar("D", bound=Descriptor)
+
+# Bounds the work that reading a folded constant repeats, and the depth of its key.
+_MAX_PENDING_FOLDS = 16
+
+
+class Builder(Network):
+    """A layer whose inputs are all constant becomes a constant here, so no backend sees it.
+
+    Large ones are computed only when read. Weights that are already packed for another input shape never are.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        #: The name of layers that are given none, such as the operator being lowered or the layer being rewritten.
+        self.context = ""
+
+    @classmethod
+    def copy_of(cls, network: Network) -> "Builder":
+        """A copy without dead layers and with constants folded. The original is untouched."""
+        builder = cls()
+        copies = {x: builder.add_input(name, x.info) for name, x in network.inputs.items()}
+        for name, variable in network.variables.items():
+            copies[variable.current] = builder.add_variable(name, variable.initial, variable.current.quantization)
+
+        def copy(tensor: Tensor) -> Tensor:
+            if tensor not in copies:
+                if not tensor.is_constant:
+                    raise InvalidArgumentError(f"tensor {tensor.name!r} belongs to another network")
+                copies[tensor] = tensor.copy_constant()
+            return copies[tensor]
+
+        for layer in network.layers:
+            copies.update((y, Tensor(y.name, y.info)) for y in layer.outputs)
+            inputs, outputs = [copy(x) for x in layer.inputs], [copies[y] for y in layer.outputs]
+            builder._connect(Layer(layer.name, layer.descriptor, inputs, outputs))
+        builder.outputs = {name: copy(y) for name, y in network.outputs.items()}
+        for name, variable in network.variables.items():
+            builder.variables[name].next = copy(variable.next) if variable.next else None
+        return builder
+
+    def _default_name(self, descriptor: Descriptor) -> str:
+        return self.context or super()._default_name(descriptor)
+
+    def _connect(self, layer: Layer) -> None:
+        if not layer.inputs or not all(x.is_constant for x in layer.inputs):
+            super()._connect(layer)
+            return
+        for y in layer.outputs:
+            y.origin = layer
+        small = all(y.info.size <= SMALL_CONSTANT for y in layer.outputs)
+        if small or layer.output.pending_folds > _MAX_PENDING_FOLDS:
+            for y, value in zip(layer.outputs, layer.evaluate([x.value for x in layer.inputs])):
+                y._stored = value
+
+    # Shorthands. Each returns its input when there is nothing to do.
+
+    def scalar(self, value: float, like: Tensor) -> Tensor:
+        """A rank-0 constant of the type of `like`, which is not quantised."""
+        return self.add_constant(np.array(value, like.dtype))
+
+    def binary(self, operation: BinaryOperation, a: Tensor, b: Tensor | float) -> Tensor:
+        return self.add(ElementwiseBinary(operation), a, b if isinstance(b, Tensor) else self.scalar(b, a))
+
+    def reshape(self, x: Tensor, shape: Iterable[int]) -> Tensor:
+        shape = tuple(shape)
+        return x if shape == x.shape else self.add(Reshape(shape), x)
+
+    def transpose(self, x: Tensor, permutation: Iterable[int]) -> Tensor:
+        permutation = tuple(permutation)
+        return x if permutation == tuple(range(x.rank)) else self.add(Transpose(permutation), x)
+
+    def slice(self, x: Tensor, ranges: dict[int, range]) -> Tensor:
+        """Takes `ranges[axis]` along the axes that it lists, and all of the others."""
+        whole = tuple(map(range, x.shape))
+        taken = tuple(ranges.get(axis, ranges.get(axis - x.rank, every)) for axis, every in enumerate(whole))
+        return x if taken == whole else self.add(StridedSlice.of_ranges(taken), x)
+
+    def requantize(self, x: Tensor, like: TensorInfo) -> Tensor:
+        """`x` with the type and quantisation of `like`, if that is quantised."""
+        if not like.quantization or (x.dtype, x.quantization) == (like.dtype, like.quantization):
+            return x
+        return self.add(Quantize(like.dtype, like.quantization), x)
+
+    # Editing.
+
+    def each(self, kind: type[D]) -> Iterator[tuple[Layer, D]]:
+        """The layers of one kind, in order, skipping any that edits made along the way have removed."""
+        for layer in self.layers:
+            if isinstance(layer.descriptor, kind) and layer.output.producer is layer:
+                self.context = layer.name
+                yield layer, layer.descriptor
+        self.context = ""
+
+    def is_result(self, tensor: Tensor) -> bool:
+        return tensor in self.outputs.values() or any(v.next is tensor for v in self.variables.values())
+
+    def sole_consumer(self, tensor: Tensor) -> Layer | None:
+        """The one use of a tensor that nothing else needs, the network's results included."""
+        return tensor.consumers[0] if len(tensor.consumers) == 1 and not self.is_result(tensor) else None
+
+    def replace(self, old: Tensor, new: Tensor) -> None:
+        """Makes every use of `old` a use of `new`, which must not depend on `old`, and removes what is left unused."""
+        assert old.info == new.info, f"{old} cannot be replaced with {new}"
+        if old is new:
+            return
+        for layer in old.consumers:
+            layer.inputs[layer.inputs.index(old)] = new
+        new.consumers += old.consumers
+        old.consumers = []
+        self.outputs = {name: new if y is old else y for name, y in self.outputs.items()}
+        for variable in self.variables.values():
+            if variable.next is old:
+                variable.next = new
+        self.discard(old)
+
+    def rewrite(self, layer: Layer, descriptor: Descriptor, inputs: Sequence[Tensor], **naming: Any) -> list[Tensor]:
+        """Computes a layer's outputs with another descriptor and inputs, on the same backend."""
+        outputs = self.add_layer(descriptor, inputs, layer.output_infos, **{"name": layer.name, **naming})
+        if outputs[0].producer:
+            outputs[0].producer.backend = layer.backend
+        for old, new in zip(layer.outputs, outputs):
+            new.name = old.name
+            self.replace(old, new)
+        return outputs
+
+    def discard(self, tensor: Tensor) -> None:
+        """Removes the layers that only an unused tensor needed, which keeps every `consumers` list exact."""
+        candidates = [tensor]
+        while candidates:
+            layer = candidates.pop().producer
+            if layer and not any(y.consumers or self.is_result(y) for y in layer.outputs):
+                for y in layer.outputs:
+                    y.producer = None
+                for x in layer.inputs:
+                    x.consumers.remove(layer)
+                candidates += layer.inputs

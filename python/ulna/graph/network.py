@@ -1,0 +1,158 @@
+"""A graph of layers with static shapes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ulna.errors import InvalidArgumentError, require
+from ulna.graph.nodes import Layer, Tensor
+from ulna.layers import Descriptor
+from ulna.tensor import Array, Quantization, TensorInfo
+
+
+@dataclass
+class Variable:
+    """State that carries from run to run. A run reads `current`, and leaves `next` for the run after it."""
+
+    current: Tensor
+    initial: Array
+    next: Tensor | None = None
+
+
+class Network:
+    """Layers are validated as they are added, so a Network is well formed at every step."""
+
+    def __init__(self) -> None:
+        self.inputs: dict[str, Tensor] = {}
+        self.outputs: dict[str, Tensor] = {}
+        self.variables: dict[str, Variable] = {}
+        self._layer_count = 0
+
+    def add_input(self, name: str, info: TensorInfo) -> Tensor:
+        require(name not in self.inputs, f"there is already an input named {name!r}")
+        self.inputs[name] = Tensor(name, info)
+        return self.inputs[name]
+
+    def add_output(self, name: str, tensor: Tensor) -> None:
+        require(name not in self.outputs, f"there is already an output named {name!r}")
+        self.outputs[name] = tensor
+
+    def add_constant(self, value: Any, quantization: Quantization | None = None, *, name: str = "") -> Tensor:
+        """A read-only array is shared, and anything else is copied."""
+        if not isinstance(value, np.ndarray) or value.flags.writeable:
+            value = np.array(value)
+            value.flags.writeable = False
+        return Tensor(name, TensorInfo(value.shape, value.dtype, quantization), value)
+
+    def add_variable(self, name: str, initial: Array, quantization: Quantization | None = None) -> Tensor:
+        """Declares state, and returns the value that it has when a run starts."""
+        require(name not in self.variables, f"there is already a variable named {name!r}")
+        current = Tensor(name, TensorInfo(initial.shape, initial.dtype, quantization))
+        self.variables[name] = Variable(current, initial)
+        return current
+
+    def assign_variable(self, name: str, tensor: Tensor) -> None:
+        """Sets the value that the next run starts with."""
+        require(name in self.variables, f"there is no variable named {name!r}")
+        expected = self.variables[name].current.info
+        if tensor.info != expected:
+            raise InvalidArgumentError(f"variable {name!r}: expected {expected}, found {tensor.info}")
+        self.variables[name].next = tensor
+
+    def add(
+        self,
+        descriptor: Descriptor,
+        *inputs: Tensor,
+        name: str = "",
+        dtype: Any = None,
+        quantization: Quantization | None = None,
+    ) -> Tensor:
+        """Adds a layer with one output. A quantised output is stored like the first input unless told otherwise."""
+        infos = None
+        if dtype is not None or quantization is not None:
+            natural = self._validate(descriptor, inputs, None, name)[0]
+            dtype = natural.dtype if dtype is None else dtype
+            infos = [TensorInfo(natural.shape, dtype, quantization or natural.quantization)]
+        outputs = self.add_layer(descriptor, inputs, infos, name=name)
+        require(len(outputs) == 1, "this layer has several outputs: use add_layer")
+        return outputs[0]
+
+    def add_layer(
+        self,
+        descriptor: Descriptor,
+        inputs: Sequence[Tensor],
+        output_infos: Sequence[TensorInfo] | None = None,
+        *,
+        name: str = "",
+    ) -> list[Tensor]:
+        """Adds a layer with any number of outputs."""
+        name = name or self._default_name(descriptor)
+        infos = self._validate(descriptor, inputs, output_infos, name)
+        outputs = [Tensor(f"{name}:{index}" if index else name, info) for index, info in enumerate(infos)]
+        self._connect(Layer(name, descriptor, inputs, outputs))
+        return outputs
+
+    @property
+    def results(self) -> list[Tensor]:
+        """What a run must compute: the outputs, then the variables' next values."""
+        return [*self.outputs.values(), *(v.next for v in self.variables.values() if v.next)]
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layers that the results depend on, each after those that it reads from."""
+        return ancestors(self.results)
+
+    def evaluate(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """The outputs by the layers' NumPy meanings, with no optimisation and variables at their initial values."""
+        values = {tensor: inputs[name] for name, tensor in self.inputs.items()}
+        values |= {variable.current: variable.initial for variable in self.variables.values()}
+
+        def read(tensor: Tensor) -> Array:
+            return tensor.value if tensor.is_constant else values[tensor]
+
+        for layer in self.layers:
+            values.update(zip(layer.outputs, layer.evaluate([read(x) for x in layer.inputs])))
+        return {name: read(tensor) for name, tensor in self.outputs.items()}
+
+    def _default_name(self, descriptor: Descriptor) -> str:
+        return f"{descriptor.kind}_{self._layer_count}"
+
+    def _validate(
+        self, descriptor: Descriptor, inputs: Sequence[Tensor], outputs: Sequence[TensorInfo] | None, name: str
+    ) -> list[TensorInfo]:
+        if not isinstance(descriptor, Descriptor) or not all(isinstance(x, Tensor) for x in inputs):
+            found = ", ".join(type(argument).__name__ for argument in (descriptor, *inputs))
+            raise InvalidArgumentError(f"expected a descriptor and tensors, found {found}")
+        try:
+            return descriptor.validate([x.info for x in inputs], outputs)
+        except InvalidArgumentError as error:
+            name = name or self._default_name(descriptor)
+            raise InvalidArgumentError(f"{descriptor.kind} layer {name!r}: {error}") from None
+
+    def _connect(self, layer: Layer) -> None:
+        self._layer_count += 1
+        for x in layer.inputs:
+            x.consumers.append(layer)
+        for y in layer.outputs:
+            y.producer = layer
+
+
+def ancestors(tensors: Iterable[Tensor]) -> list[Layer]:
+    """The layers that these tensors depend on, depth first, so that a tensor is used soon after it is made."""
+    order: list[Layer] = []
+    seen: set[Layer] = set()
+    stack: list[tuple[Layer | None, Any]] = [(None, iter(tensors))]
+    while stack:
+        layer, unvisited = stack[-1]
+        for x in unvisited:
+            if (producer := x.producer) and producer not in seen:
+                seen.add(producer)
+                stack.append((producer, iter(producer.inputs)))
+                break
+        else:
+            stack.pop()
+            if layer:
+                order.append(layer)
+    return order

@@ -1,0 +1,129 @@
+"""The two kinds of node in a Network: tensors and layers."""
+
+from collections.abc import Hashable, Sequence
+
+from ulna.errors import InvalidArgumentError
+from ulna.layers import Descriptor
+from ulna.tensor import Array, DType, Quantization, Shape, TensorInfo
+
+#: Constants of up to this many elements are computed at once and known by their contents.
+SMALL_CONSTANT = 1024
+
+
+class _Identity:
+    """Compares arrays by identity, and keeps its array alive so that the identity stays its own."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __hash__(self) -> int:
+        return id(self.array)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.array is self.array
+
+
+class Tensor:
+    """A network input, a constant, or one output of a layer."""
+
+    __slots__ = ("_stored", "consumers", "info", "name", "origin", "producer")
+
+    def __init__(self, name: str, info: TensorInfo, stored: Array | None = None) -> None:
+        self.name = name
+        self.info = info
+        self.producer: Layer | None = None
+        #: One entry for each use, so a layer that reads the tensor twice is here twice.
+        self.consumers: list[Layer] = []
+        #: For a folded constant, the layer that it was folded from. That layer is in no network.
+        self.origin: Layer | None = None
+        self._stored = stored
+
+    @property
+    def shape(self) -> Shape:
+        return self.info.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.info.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.info.dtype
+
+    @property
+    def quantization(self) -> Quantization | None:
+        return self.info.quantization
+
+    @property
+    def is_constant(self) -> bool:
+        return self._stored is not None or self.origin is not None
+
+    @property
+    def value(self) -> Array:
+        """A constant's elements, not to be changed. A large folded constant is computed anew on each call."""
+        if self._stored is not None:
+            return self._stored
+        if self.origin is None:
+            raise InvalidArgumentError(f"tensor {self.name!r} is not a constant")
+        return self.origin.evaluate([x.value for x in self.origin.inputs])[self.origin.outputs.index(self)]
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for constants known to be equal, even across networks, without computing a folded one."""
+        if self._stored is not None:
+            return self.info, self._stored.tobytes() if self.info.size <= SMALL_CONSTANT else _Identity(self._stored)
+        assert self.origin
+        inputs = tuple(x.key for x in self.origin.inputs)
+        return self.info, self.origin.descriptor, self.origin.outputs.index(self), inputs
+
+    @property
+    def pending_folds(self) -> int:
+        """How many layers `value` would evaluate."""
+        if self._stored is not None or self.origin is None:
+            return 0
+        return 1 + sum(x.pending_folds for x in self.origin.inputs)
+
+    def copy_constant(self) -> "Tensor":
+        """This constant, with no consumers."""
+        copy = Tensor(self.name, self.info, self._stored)
+        if origin := self.origin:
+            outputs = [copy if y is self else y for y in origin.outputs]
+            copy.origin = Layer(origin.name, origin.descriptor, origin.inputs, outputs)
+        return copy
+
+    def __repr__(self) -> str:
+        return f"<{'constant' if self.is_constant else 'tensor'} {self.name!r} {self.info}>"
+
+
+class Layer:
+    __slots__ = ("backend", "descriptor", "inputs", "name", "outputs")
+
+    def __init__(self, name: str, descriptor: Descriptor, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        self.name = name
+        self.descriptor = descriptor
+        self.inputs = list(inputs)
+        self.outputs = list(outputs)
+        #: The id of the backend that it is placed on, once it is.
+        self.backend = ""
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    @property
+    def input_infos(self) -> list[TensorInfo]:
+        return [x.info for x in self.inputs]
+
+    @property
+    def output_infos(self) -> list[TensorInfo]:
+        return [y.info for y in self.outputs]
+
+    def evaluate(self, arrays: Sequence[Array]) -> list[Array]:
+        """The layer's meaning in NumPy."""
+        try:
+            return self.descriptor.run(arrays, self.input_infos, self.output_infos)
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"{self}: {error}") from None
+
+    def __repr__(self) -> str:
+        return f"{self.descriptor.kind} layer {self.name!r}"

@@ -1,0 +1,137 @@
+"""What every layer's descriptor provides, and the checks that they share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from ulna.errors import InvalidArgumentError, require
+from ulna.layers.numerics import Clamp, decode, encode
+from ulna.tensor import Array, Shape, TensorInfo
+
+Infos: TypeAlias = Sequence[TensorInfo]
+
+
+class Descriptor(ABC):
+    """A layer's parameters, its validation and shape rule, and its meaning. Subclasses are frozen dataclasses."""
+
+    #: The fewest and most inputs.
+    arity: ClassVar[tuple[int, int]] = (1, 1)
+
+    @property
+    def kind(self) -> str:
+        """The layer's type, as messages and tables name it."""
+        return type(self).__name__
+
+    @abstractmethod
+    def infer(self, inputs: Infos) -> list[TensorInfo]:
+        """Checks the inputs and returns the outputs' infos. A caller may then requantise quantised outputs."""
+
+    def check_output(self, inferred: TensorInfo, declared: TensorInfo) -> None:
+        """Checks an output whose type or quantisation the caller chose."""
+        if inferred.quantization and declared.quantization and declared.quantization.axis is None:
+            return
+        raise InvalidArgumentError(f"expected the output to be {inferred}, found {declared}")
+
+    def compute(self, *inputs: Array) -> Any:
+        """The meaning on real numbers: an array, or a tuple of them for a layer with several outputs."""
+        raise NotImplementedError
+
+    def evaluate(self, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:
+        """The meaning on stored elements: decode, compute, encode. Layers with an integer formula override this."""
+        results = self.compute(*map(decode, arrays, inputs))
+        return list(map(encode, results if isinstance(results, tuple) else (results,), outputs))
+
+    def multiply_adds(self, inputs: Infos, outputs: Infos) -> int:
+        return 0
+
+    def validate(self, inputs: Infos, outputs: Infos | None = None) -> list[TensorInfo]:
+        """Every check at once. Returns the outputs' infos."""
+        fewest, most = self.arity
+        if not fewest <= len(inputs) <= most:
+            expected = fewest if fewest == most else f"at least {fewest}" if len(inputs) < fewest else f"at most {most}"
+            raise InvalidArgumentError(f"expected {expected} input(s), found {len(inputs)}")
+        inferred = self.infer(inputs)
+        if outputs is None:
+            return inferred
+        require(len(outputs) == len(inferred), f"expected {len(inferred)} output(s), found {len(outputs)}")
+        for natural, declared in zip(inferred, outputs):
+            if natural.shape != declared.shape:
+                raise InvalidArgumentError(f"expected output shape {list(natural.shape)}, found {list(declared.shape)}")
+            if natural != declared:
+                self.check_output(natural, declared)
+        return list(outputs)
+
+    def run(self, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:
+        """`evaluate` with IEEE results instead of NumPy's warnings."""
+        with np.errstate(all="ignore"):
+            return [np.asarray(result) for result in self.evaluate(arrays, inputs, outputs)]
+
+
+class Movement(Descriptor):
+    """A layer that only copies elements, so its output has its input's type and quantisation."""
+
+    def check_output(self, inferred: TensorInfo, declared: TensorInfo) -> None:
+        raise InvalidArgumentError(f"expected the output to be {inferred}, like the input, found {declared}")
+
+    def evaluate(self, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:
+        return [self.compute(*arrays)]
+
+    def view_offset(self, inputs: Infos) -> int | None:
+        """Where the output starts in the first input, in bytes, if it is one unbroken run of it."""
+        return None
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise InvalidArgumentError(f"axis {axis} is outside a tensor of rank {rank}")
+    return axis % rank
+
+
+def normalize_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    return tuple(sorted({normalize_axis(axis, rank) for axis in axes}))
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    result = [1] * rank
+    for shape in shapes:
+        for axis, size in enumerate(shape, rank - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size not in (1, result[axis]):
+                raise InvalidArgumentError(f"shapes {' and '.join(str(list(s)) for s in shapes)} do not broadcast")
+    return tuple(result)
+
+
+def require_real(info: TensorInfo, role: str = "the input") -> None:
+    if info.dtype.kind != "f" and not info.quantization:
+        raise InvalidArgumentError(f"expected {role} to be float or quantised, found {info}")
+    require_per_tensor(info, role)
+
+
+def require_per_tensor(info: TensorInfo, role: str = "the input") -> None:
+    if info.quantization and info.quantization.axis is not None:
+        raise InvalidArgumentError(f"expected {role} to have one scale, found {info}")
+
+
+def require_rank(info: TensorInfo, rank: int, role: str = "the input") -> None:
+    if info.rank != rank:
+        raise InvalidArgumentError(f"expected {role} to have rank {rank}, found {info}")
+
+
+def require_indices(info: TensorInfo) -> None:
+    if info.dtype.kind not in "iu":
+        raise InvalidArgumentError(f"expected integer indices, found {info}")
+
+
+def require_same_type(a: TensorInfo, b: TensorInfo) -> None:
+    """The same dtype, or both quantised."""
+    if not (a.quantization and b.quantization) and (a.dtype != b.dtype or a.quantization or b.quantization):
+        raise InvalidArgumentError(f"expected inputs of one type, found {a} and {b}")
+
+
+def require_clamp(clamp: Clamp) -> None:
+    if not clamp[0] <= clamp[1]:
+        raise InvalidArgumentError(f"expected a clamp as (low, high), found {clamp}")

@@ -1,0 +1,71 @@
+"""The geometry of a window that slides over channels-last images, for convolution and pooling."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from ulna.errors import InvalidArgumentError
+from ulna.tensor import Array, Shape
+
+Padding: TypeAlias = tuple[tuple[int, int], ...]
+
+
+def same_padding(image: Shape, kernel: Shape, strides: Shape, dilations: Shape) -> Padding:
+    """TensorFlow's SAME: enough for ceil(size / stride) outputs, with any odd element at the end."""
+    if min(strides, default=1) < 1:
+        raise InvalidArgumentError(f"expected positive strides, found {list(strides)}")
+    totals = (
+        max(0, (-(-size // stride) - 1) * stride + (taps - 1) * dilation + 1 - size)
+        for size, taps, stride, dilation in zip(image, kernel, strides, dilations)
+    )
+    return tuple((total // 2, total - total // 2) for total in totals)
+
+
+@dataclass(frozen=True)
+class Window:
+    kernel: Shape
+    strides: Shape
+    padding: Padding
+    dilations: Shape
+
+    @classmethod
+    def checked(cls, kernel: Shape, strides: Shape, padding: Padding, dilations: Shape) -> "Window":
+        """Empty tuples stand for strides of 1, no padding and no dilation."""
+        rank = len(kernel)
+        window = cls(kernel, strides or (1,) * rank, padding or ((0, 0),) * rank, dilations or (1,) * rank)
+        for name, values in (("kernel", kernel), ("strides", window.strides), ("dilations", window.dilations)):
+            if len(values) != rank or min(values, default=0) < 1:
+                raise InvalidArgumentError(f"expected {name} to be {rank} positive numbers, found {list(values)}")
+        if len(window.padding) != rank or any(min(pair) < 0 for pair in window.padding):
+            raise InvalidArgumentError(f"expected {rank} pairs of padding, none negative, found {padding}")
+        return window
+
+    @property
+    def extents(self) -> Shape:
+        return tuple((taps - 1) * dilation + 1 for taps, dilation in zip(self.kernel, self.dilations))
+
+    def output_size(self, image: Shape) -> Shape:
+        if len(image) != len(self.kernel):
+            raise InvalidArgumentError(f"expected {len(self.kernel)} spatial axes, found {list(image)}")
+        sizes = tuple(
+            (size + sum(pair) - extent) // stride + 1
+            for size, pair, extent, stride in zip(image, self.padding, self.extents, self.strides)
+        )
+        if min(sizes) < 0:
+            raise InvalidArgumentError(f"a window of {list(self.extents)} does not fit an image of {list(image)}")
+        return sizes
+
+    def slices(self, size: Shape) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
+        """For each tap, the pixels of the padded image that it meets over `size` positions."""
+        for tap in np.ndindex(self.kernel):
+            starts = (index * dilation for index, dilation in zip(tap, self.dilations))
+            spans = (slice(start, start + n * stride, stride) for start, n, stride in zip(starts, size, self.strides))
+            yield tap, (slice(None), *spans)
+
+    def taps(self, x: Array, outside: float = 0) -> Iterator[tuple[Shape, Array]]:
+        """Each tap's position in the kernel, with the input that it sees at every output pixel."""
+        padded = np.pad(x, ((0, 0), *self.padding, (0, 0)), constant_values=outside)
+        for tap, pixels in self.slices(self.output_size(x.shape[1:-1])):
+            yield tap, padded[pixels]

@@ -1,0 +1,141 @@
+"""`load` and `Model`: a file, lowered, optimised and loaded for each set of input shapes that it meets."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+from ulna.backends import LoadContext
+from ulna.errors import InvalidArgumentError, ModelError
+from ulna.formats import ModelFile, parse
+from ulna.formats.source import Cut, KnownValues, Source, TensorSpec
+from ulna.optimizer import optimize_in_context
+from ulna.optimizer.placement import DEFAULT_BACKENDS, Placement, resolve_backends
+from ulna.runtime import LoadedNetwork
+from ulna.runtime.arrays import input_arrays
+from ulna.runtime.state import State
+from ulna.tensor import Array, Shape
+
+_CACHED_NETWORKS = 32
+
+
+def load(
+    model: ModelFile,
+    backends: Sequence[str] = DEFAULT_BACKENDS,
+    threads: int | None = None,
+    *,
+    signature: str | None = None,
+    fp16: bool = False,
+) -> "Model":
+    """Loads a TFLite or ONNX model from its path or bytes.
+
+    `backends` is an order of preference, and a layer that none of them takes is an error. `threads` defaults to the
+    cores that this process may use, at most 8. `signature` picks one of a TFLite model's signatures. `fp16` lets
+    GpuAcc store floats as float16.
+    """
+    context = LoadContext(threads, fp16)
+    backend_ids = [backend.id for backend in resolve_backends(backends)]
+    return Model(parse(model, signature), backend_ids, context)
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """A loaded network, and the cut that it ends at unless it gives the model's outputs."""
+
+    network: LoadedNetwork
+    cut: Cut | None
+
+
+class Model:
+    """Made by `load`. Threads may share one: runs of a stateful model take turns, and all others overlap."""
+
+    def __init__(self, source: Source, backends: Sequence[str], context: LoadContext) -> None:
+        self.inputs: list[TensorSpec] = list(source.inputs)
+        self.outputs: list[TensorSpec] = list(source.outputs)
+        self.backends = tuple(backends)
+        self._source = source
+        self._context = context
+        self._input_dtypes = {spec.name: spec.dtype for spec in source.inputs}
+        self._state = State()
+        self._stages: OrderedDict[Hashable, _Stage] = OrderedDict()
+        self._stages_lock = threading.Lock()
+        self._latest: list[_Stage] = []
+        if (shapes := source.default_shapes) is not None:
+            try:
+                self._latest = [self._stage(shapes, None, [])]
+            except InvalidArgumentError as error:
+                raise ModelError(str(error)) from None
+
+    @property
+    def threads(self) -> int:
+        return self._context.threads
+
+    @property
+    def placement(self) -> list[Placement]:
+        """Each layer's backend, and why more preferred ones declined, for the latest run or the declared shapes."""
+        if not self._latest:
+            shapes = {spec.name: tuple(n or 1 for n in spec.shape or ()) for spec in self.inputs}
+            try:
+                self._latest = [self._stage(shapes, None, [])]
+            except InvalidArgumentError as error:
+                raise InvalidArgumentError(f"placement depends on the input shapes, so run first ({error})") from None
+        return [layer for stage in self._latest for layer in stage.network.placement]
+
+    def reset(self) -> None:
+        """Clears LSTM state and variables, which otherwise carry from run to run."""
+        self._state.reset()
+
+    def run(self, inputs: Any, outputs: Sequence[str] | None = None) -> dict[str, Array]:
+        """New arrays by name: the model's outputs in the file's order, or else any tensors listed in `outputs`.
+
+        `inputs` is a dict of arrays by name, or one array for a model with one input.
+        """
+        feed = input_arrays(inputs, self._input_dtypes)
+        shapes = {name: array.shape for name, array in feed.items()}
+        names = None if outputs is None else _output_names(outputs)
+        stages = [self._stage(shapes, names, [])]
+        known: list[KnownValues] = []
+        with self._state.lock if self._state.cells else nullcontext():
+            while True:
+                network, cut = stages[-1].network, stages[-1].cut
+                results = network.run({name: feed[name] for name in network.inputs})
+                if cut is None:
+                    self._latest = stages
+                    return results
+                feed |= results
+                known.append(KnownValues(cut, tuple(results[name] for name in cut.needed)))
+                stages.append(self._stage(shapes, names, known))
+
+    def _stage(self, shapes: Mapping[str, Shape], outputs: tuple[str, ...] | None, known: list[KnownValues]) -> _Stage:
+        key = *shapes.values(), outputs, *(value.tobytes() for answer in known for value in answer.values)
+        with self._stages_lock:
+            if key in self._stages:
+                self._stages.move_to_end(key)
+                return self._stages[key]
+            for spec in self.inputs:
+                _check_shape(spec, shapes[spec.name])
+            lowered = self._source.lower(shapes, known, outputs)
+            network, cut = (lowered.network, lowered) if isinstance(lowered, Cut) else (lowered, None)
+            stage = _Stage(LoadedNetwork(optimize_in_context(network, self.backends, self._context), self._state), cut)
+            self._stages[key] = stage
+            if len(self._stages) > _CACHED_NETWORKS:
+                self._stages.popitem(last=False)
+            return stage
+
+
+def _output_names(outputs: Any) -> tuple[str, ...]:
+    names = (outputs,) if isinstance(outputs, str) else outputs
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise InvalidArgumentError(f"expected outputs to be a list of tensor names, found {outputs!r}")
+    return tuple(names)
+
+
+def _check_shape(spec: TensorSpec, shape: Shape) -> None:
+    """A leading dimension of 1 may grow into a batch; lowering then tells whether the graph allows it."""
+    if spec.shape is None:
+        return
+    declared = (None, *spec.shape[1:]) if spec.shape[:1] == (1,) else spec.shape
+    if len(shape) != len(declared) or any(expected not in (None, size) for expected, size in zip(declared, shape)):
+        raise InvalidArgumentError(f"input {spec.name!r}: expected shape {list(spec.shape)}, found {list(shape)}")

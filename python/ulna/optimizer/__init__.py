@@ -1,0 +1,48 @@
+"""Simplifies a Network, places its layers on backends, and lets each backend rewrite its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ulna.backends import Backend, LoadContext
+from ulna.graph.builder import Builder
+from ulna.graph.network import Network
+from ulna.optimizer.copy_results import copy_results
+from ulna.optimizer.passes import simplify
+from ulna.optimizer.placement import DEFAULT_BACKENDS, Placement, place, resolve_backends
+
+
+@dataclass(frozen=True)
+class OptimizedNetwork:
+    network: Network
+    #: The simplified layers, before backends fused any of them.
+    placement: Sequence[Placement]
+    backends: dict[str, Backend]
+    context: LoadContext
+
+
+def optimize(
+    network: Network,
+    backends: Sequence[str] = DEFAULT_BACKENDS,
+    *,
+    threads: int | None = None,
+    fp16: bool = False,
+    fuse: bool = True,
+) -> OptimizedNetwork:
+    """Works on a copy. Without `fuse`, constants are folded but every other layer runs as it was written."""
+    return optimize_in_context(network, backends, LoadContext(threads, fp16), fuse)
+
+
+def optimize_in_context(
+    network: Network, backend_ids: Sequence[str], context: LoadContext, fuse: bool = True
+) -> OptimizedNetwork:
+    backends = resolve_backends(backend_ids)
+    builder = Builder.copy_of(network)
+    if fuse:
+        simplify(builder)
+    copy_results(builder)
+    placement = place(builder, backends)
+    used = {backend.id: backend for backend in backends if any(p.backend == backend.id for p in placement)}
+    if fuse:
+        for backend in used.values():
+            backend.rewrite(builder, context)
+    return OptimizedNetwork(builder, placement, used, context)

@@ -1,0 +1,63 @@
+"""Timing of workloads."""
+
+import json
+import os
+import threading
+from contextvars import ContextVar, Token
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+current_profiler: ContextVar["Profiler | None"] = ContextVar("ulna_profiler", default=None)
+
+
+@dataclass(frozen=True)
+class Event:
+    """One execution of a workload. `start` is on the clock of `time.perf_counter`; times are in seconds."""
+
+    name: str
+    guid: int
+    layer: str
+    kind: str
+    backend: str
+    kernel: str
+    multiply_adds: int
+    start: float
+    duration: float
+
+
+class Profiler:
+    """Records an event for each workload that this thread executes inside `with profiler:`."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self._entered = threading.local()
+
+    def __enter__(self) -> Self:
+        self._tokens().append(current_profiler.set(self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        current_profiler.reset(self._tokens().pop())
+
+    def _tokens(self) -> list[Token["Profiler | None"]]:
+        tokens: list[Token[Profiler | None]] = vars(self._entered).setdefault("tokens", [])
+        return tokens
+
+    def write_chrome_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes the events for Perfetto or chrome://tracing."""
+        origin = min((event.start for event in self.events), default=0.0)
+        events = [
+            {
+                "name": event.layer,
+                "cat": event.backend,
+                "ph": "X",
+                "pid": 0,
+                "tid": 0,
+                "ts": (event.start - origin) * 1e6,
+                "dur": event.duration * 1e6,
+                "args": {"event": event.name, "kind": event.kind, "kernel": event.kernel},
+            }
+            for event in self.events
+        ]
+        Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")

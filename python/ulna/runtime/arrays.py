@@ -1,0 +1,36 @@
+"""Turns what a caller passes as inputs into arrays that kernels can read."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ulna.errors import InvalidArgumentError
+from ulna.tensor import Array, DType
+
+
+def input_arrays(inputs: Any, dtypes: Mapping[str, DType]) -> dict[str, Array]:
+    """Contiguous arrays by name, from a mapping or, where there is one input, from its value alone."""
+    if not isinstance(inputs, Mapping):
+        if len(dtypes) != 1:
+            raise InvalidArgumentError(f"expected a dict with the inputs {list(dtypes)}, found {type(inputs).__name__}")
+        inputs = dict.fromkeys(dtypes, inputs)
+    if inputs.keys() != dtypes.keys():
+        raise InvalidArgumentError(f"expected the inputs {list(dtypes)}, found {list(inputs)}")
+    return {name: _as_array(name, inputs[name], dtype) for name, dtype in dtypes.items()}
+
+
+def _as_array(name: str, value: Any, dtype: DType) -> Array:
+    """An array's type is never converted. Python numbers and lists have none, so they take the input's."""
+    try:
+        foreign = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        array = np.from_dlpack(value) if foreign else np.asarray(value)
+        if type(value) in (int, float, list, tuple) and array.dtype.kind in ("iuf" if dtype.kind == "f" else "iu"):
+            array = array if dtype.kind == "b" else np.asarray(value, dtype)
+    except (TypeError, ValueError, OverflowError, BufferError, RuntimeError) as error:
+        raise InvalidArgumentError(f"input {name!r} cannot be read as {dtype}: {error}") from None
+    if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
+        raise InvalidArgumentError(f"input {name!r}: expected {dtype}, found {array.dtype}")
+    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    return np.array(array, dtype, order="C")

@@ -1,0 +1,142 @@
+"""An optimised network with its workloads made and its memory planned."""
+
+import itertools
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from ulna.backends import (
+    ConstantTensorHandle,
+    ExecutionData,
+    Program,
+    TensorHandle,
+    WorkingMemDescriptor,
+    Workload,
+    WorkloadInfo,
+)
+from ulna.backends.handles import PlannedTensorHandle, aligned_bytes
+from ulna.backends.queue import queue_descriptor
+from ulna.backends.workload import DebugCallback
+from ulna.errors import InvalidArgumentError
+from ulna.graph.nodes import Tensor
+from ulna.optimizer import OptimizedNetwork
+from ulna.runtime.arrays import input_arrays
+from ulna.runtime.memory_plan import ARENA, plan_memory
+from ulna.runtime.state import State
+from ulna.tensor import Array
+
+
+class WorkingMemory:
+    """Everything that one run writes to. Runs with a working memory each can overlap."""
+
+    def __init__(self, owner: "LoadedNetwork", slots: list[Array]) -> None:
+        self._owner = owner
+        self._slots = slots
+        self._execution_data: dict[int, ExecutionData] = {}
+
+    def _data_for(self, workload: Workload) -> ExecutionData:
+        def here(handle: TensorHandle) -> TensorHandle:
+            if isinstance(handle, PlannedTensorHandle):
+                return PlannedTensorHandle(handle.info, self._slots, handle.slot, handle.offset)
+            return handle
+
+        if workload.guid not in self._execution_data:
+            memory = WorkingMemDescriptor([*map(here, workload.data.inputs)], [*map(here, workload.data.outputs)])
+            self._execution_data[workload.guid] = ExecutionData(memory)
+        return self._execution_data[workload.guid]
+
+
+class LoadedNetwork:
+    def __init__(self, optimized: OptimizedNetwork, state: State | None = None) -> None:
+        network, backends = optimized.network, optimized.backends
+        self.placement = optimized.placement
+        self.inputs = {name: x.info for name, x in network.inputs.items()}
+        self.outputs = {name: y.info for name, y in network.outputs.items()}
+        self.memory_plan = plan_memory(network, lambda layer: backends[layer.backend].elides_views)
+
+        self._state = state or State()
+        self._cells = [self._state.cell(name, variable) for name, variable in network.variables.items()]
+        self._assigned = [cell for cell, variable in zip(self._cells, network.variables.values()) if variable.next]
+        self._input_dtypes = {name: info.dtype for name, info in self.inputs.items()}
+        self._debugging = False
+
+        first = self.create_working_memory()
+        self._idle_memories = [first]
+        self.workloads = self._create_workloads(optimized, first._slots)
+        self._parts: list[Program | Workload] = []
+        pairs = zip(self.memory_plan.layers, self.workloads)
+        for backend_id, run in itertools.groupby(pairs, lambda pair: pair[0].backend):
+            workloads = [workload for _, workload in run]
+            program = backends[backend_id].join(workloads)
+            self._parts += [program] if program else workloads
+
+    def _create_workloads(self, optimized: OptimizedNetwork, slots: list[Array]) -> list[Workload]:
+        def handle(tensor: Tensor) -> TensorHandle:
+            if tensor.is_constant:
+                return ConstantTensorHandle(tensor, optimized.context)
+            return PlannedTensorHandle(tensor.info, slots, *self.memory_plan.locations[tensor])
+
+        workloads = []
+        for layer in self.memory_plan.layers:
+            data = queue_descriptor(layer.descriptor, [*map(handle, layer.inputs)], [*map(handle, layer.outputs)])
+            info = WorkloadInfo(layer.input_infos, layer.output_infos, layer.name, optimized.context)
+            workloads.append(optimized.backends[layer.backend].create_workload(data, info))
+        for workload in workloads:
+            workload.post_allocation_configure()
+        return workloads
+
+    def create_working_memory(self) -> WorkingMemory:
+        inputs, outputs = ([np.empty(i.shape, i.dtype) for i in io.values()] for io in (self.inputs, self.outputs))
+        return WorkingMemory(self, self._slot_table(aligned_bytes(self.memory_plan.arena_size), inputs, outputs))
+
+    def _slot_table(self, arena: Array, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
+        return [arena, *inputs, *(c.current for c in self._cells), *outputs, *(c.next for c in self._assigned)]
+
+    def register_debug_callback(self, callback: DebugCallback | None) -> None:
+        """While there is a callback, workloads run one by one and each shows it their outputs."""
+        self._debugging = callback is not None
+        for workload in self.workloads:
+            workload.register_debug_callback(callback)
+
+    def reset(self) -> None:
+        """Returns the variables to their initial values."""
+        self._state.reset()
+
+    def run(self, inputs: Any, working_memory: WorkingMemory | None = None) -> dict[str, Array]:
+        """New arrays by output name. Without a `working_memory`, the run borrows one from the network."""
+        arrays = input_arrays(inputs, self._input_dtypes)
+        for name, info in self.inputs.items():
+            if arrays[name].shape != info.shape:
+                found = list(arrays[name].shape)
+                raise InvalidArgumentError(f"input {name!r}: expected shape {list(info.shape)}, found {found}")
+        if working_memory is not None:
+            if working_memory._owner is not self:
+                raise InvalidArgumentError("the working memory belongs to another network")
+            return self._run_on(working_memory, arrays)
+        try:
+            memory = self._idle_memories.pop()
+        except IndexError:
+            memory = self.create_working_memory()
+        try:
+            return self._run_on(memory, arrays)
+        finally:
+            self._idle_memories.append(memory)
+
+    def _run_on(self, memory: WorkingMemory, inputs: dict[str, Array]) -> dict[str, Array]:
+        outputs = {name: np.empty(info.shape, info.dtype) for name, info in self.outputs.items()}
+        slots, own_slots = memory._slots, list(memory._slots)
+        slots[:] = self._slot_table(slots[ARENA], list(inputs.values()), list(outputs.values()))
+        try:
+            with self._state.lock if self._cells else nullcontext():
+                for part in self.workloads if self._debugging else self._parts:
+                    if isinstance(part, Program):
+                        part.run(slots)
+                    else:
+                        part.execute_async(memory._data_for(part))
+                for cell in self._assigned:
+                    cell.current[...] = cell.next
+        finally:
+            slots[:] = own_slots  # lets go of the caller's arrays
+        return outputs

@@ -1,0 +1,43 @@
+"""Variables that carry from run to run."""
+
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+
+from ulna.errors import InvalidArgumentError
+from ulna.graph.network import Variable
+from ulna.tensor import Array
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A run reads `current` and writes `next`, which is copied back only once the whole run has succeeded."""
+
+    initial: Array
+    current: Array
+    next: Array
+
+
+class State:
+    """The variables of a model, shared by all of its networks. Runs that use them take turns."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.cells: dict[str, Cell] = {}
+
+    def cell(self, name: str, variable: Variable) -> Cell:
+        initial = variable.initial
+        with self.lock:
+            cell = self.cells.setdefault(
+                name, Cell(initial, np.array(initial, order="C"), np.array(initial, order="C"))
+            )
+        if (cell.current.shape, cell.current.dtype) != (initial.shape, initial.dtype):
+            shapes = f"{list(cell.current.shape)}, and these inputs would make it {list(initial.shape)}"
+            raise InvalidArgumentError(f"variable {name!r} has shape {shapes}")
+        return cell
+
+    def reset(self) -> None:
+        with self.lock:
+            for cell in self.cells.values():
+                cell.current[...] = cell.initial
