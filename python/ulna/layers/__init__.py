@@ -2,14 +2,20 @@
 
 from ulna.layers.activation import Activation, ActivationFunction, ElementwiseUnary, UnaryOperation
 from ulna.layers.base import Descriptor
+from ulna.layers.channel_norms import L2Normalization, LocalResponseNormalization
 from ulna.layers.conversion import Cast, Dequantize, DynamicQuantize, Quantize, Reinterpret
+from ulna.layers.detection import DetectionPostProcess, NonMaxSuppression
 from ulna.layers.elementwise import BinaryOperation, Comparison, ComparisonOperation, ElementwiseBinary, Select
 from ulna.layers.indexing import Gather, GatherNd, StridedSlice
 from ulna.layers.movement import BroadcastTo, Concat, Fill, Pad, PaddingMode, Reshape, Transpose
 from ulna.layers.numerics import NO_CLAMP, RELU, RELU6, Rounding
 from ulna.layers.pooling import Pooling, PoolingAlgorithm
+from ulna.layers.recurrent import GateCoupling, Gru, Lstm, Rnn
 from ulna.layers.reduction import ArgMinMax, Normalization, Reduce, ReduceOperation, Softmax
 from ulna.layers.resize import Coordinates, Resize, ResizeMethod
+from ulna.layers.scatter import GatherElements, ScatterElements, ScatterNd, ScatterReduction
+from ulna.layers.searching import CumSum, NonZero, TopK, Unique
+from ulna.layers.spectral import ComplexAbs, ImaginaryPart, RealPart, Rfft
 from ulna.layers.weighted import (
     BatchMatMul,
     Convolution,
@@ -33,38 +39,58 @@ __all__ = [
     "Cast",
     "Comparison",
     "ComparisonOperation",
+    "ComplexAbs",
     "Concat",
     "Convolution",
     "Coordinates",
+    "CumSum",
     "DepthwiseConvolution",
     "Dequantize",
     "Descriptor",
+    "DetectionPostProcess",
     "DynamicQuantize",
     "ElementwiseBinary",
     "ElementwiseUnary",
     "Fill",
     "FullyConnected",
+    "GateCoupling",
     "Gather",
+    "GatherElements",
     "GatherNd",
+    "Gru",
+    "ImaginaryPart",
     "IntegerMatMul",
+    "L2Normalization",
+    "LocalResponseNormalization",
+    "Lstm",
+    "NonMaxSuppression",
+    "NonZero",
     "Normalization",
     "Pad",
     "PaddingMode",
     "Pooling",
     "PoolingAlgorithm",
     "Quantize",
+    "RealPart",
     "Reduce",
     "ReduceOperation",
     "Reinterpret",
     "Reshape",
     "Resize",
     "ResizeMethod",
+    "Rfft",
+    "Rnn",
     "Rounding",
+    "ScatterElements",
+    "ScatterNd",
+    "ScatterReduction",
     "Select",
     "Softmax",
     "StridedSlice",
+    "TopK",
     "Transpose",
     "TransposeConvolution",
     "UnaryOperation",
+    "Unique",
     "same_padding",
 ]

@@ -1,0 +1,123 @@
+"""Layers that own networks: a branch and a loop, both with steady shapes."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from ulna.errors import InvalidArgumentError, require
+from ulna.graph.network import Network
+from ulna.graph.nodes import Tensor
+from ulna.layers import Descriptor
+from ulna.layers.base import Infos
+from ulna.tensor import Array, DataType, TensorInfo
+
+_DEFAULT_TRIP_LIMIT = 1_000_000
+
+
+def _trip_limit() -> int:
+    text = os.environ.get("ULNA_TRIP_LIMIT") or str(_DEFAULT_TRIP_LIMIT)
+    require(text.isdecimal(), f"expected ULNA_TRIP_LIMIT to be a whole number, found {text!r}")
+    return int(text)
+
+
+def _infos(tensors: dict[str, Tensor]) -> list[TensorInfo]:
+    return [tensor.info for tensor in tensors.values()]
+
+
+def _require_infos(found: Infos, expected: Infos, role: str) -> None:
+    if list(found) != list(expected):
+        wanted, got = (", ".join(map(str, infos)) for infos in (expected, found))
+        raise InvalidArgumentError(f"expected {role} to be ({wanted}), found ({got})")
+
+
+def _require_callable(network: Network, arguments: Infos, role: str) -> None:
+    require(isinstance(network, Network), f"expected {role} to be a Network, found {type(network).__name__}")
+    require(not network.variables, f"{role} cannot have variables: pass their values in and out")
+    _require_infos(_infos(network.inputs), arguments, f"the inputs of {role}")
+
+
+def _require_condition(info: TensorInfo) -> None:
+    if info.dtype != DataType.BOOL or info.size != 1:
+        raise InvalidArgumentError(f"expected a condition of one boolean, found {info}")
+
+
+def _as_function(network: Network) -> Callable[[Sequence[Array]], list[Array]]:
+    """The network's meaning on positional arguments. Its order and constants are worked out once, not on each trip."""
+    layers, results = network.layers, list(network.outputs.values())
+    read = {*results, *(x for layer in layers for x in layer.inputs)}
+    values = {x: x.value for x in read if x.is_constant}
+
+    def call(arguments: Sequence[Array]) -> list[Array]:
+        values.update(zip(network.inputs.values(), arguments))
+        for layer in layers:
+            values.update(zip(layer.outputs, layer.evaluate([values[x] for x in layer.inputs])))
+        return [values[y] for y in results]
+
+    return call
+
+
+@dataclass(frozen=True, eq=False)
+class If(Descriptor):
+    """Inputs: a condition of one boolean, then the inputs of both networks, in order. Only the chosen network runs."""
+
+    then_network: Network
+    else_network: Network
+
+    arity = (1, 2**31)
+
+    def infer(self, inputs: Infos) -> list[TensorInfo]:
+        _require_condition(inputs[0])
+        _require_callable(self.then_network, inputs[1:], "the then branch")
+        _require_callable(self.else_network, inputs[1:], "the else branch")
+        outputs = _infos(self.then_network.outputs)
+        require(outputs, "the branches have no outputs")
+        _require_infos(_infos(self.else_network.outputs), outputs, "the outputs of the else branch")
+        return outputs
+
+    def check_output(self, inferred: TensorInfo, declared: TensorInfo) -> None:
+        _require_infos([declared], [inferred], "the output")
+
+    def evaluate(self, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:
+        return _as_function(self.then_network if arrays[0].item() else self.else_network)(arrays[1:])
+
+
+@dataclass(frozen=True, eq=False)
+class While(Descriptor):
+    """Replaces the carried tensors with the body's outputs for as long as the condition holds, and outputs them.
+
+    Inputs: the carried tensors, then any that the loop only reads. Both networks take all of them, in order.
+    More than `trip_limit` trips is an error. It defaults to ULNA_TRIP_LIMIT, or a million.
+    """
+
+    condition_network: Network
+    body_network: Network
+    trip_limit: int = field(default_factory=_trip_limit)
+
+    arity = (1, 2**31)
+
+    @property
+    def limit_message(self) -> str:
+        return f"the loop is still running after {self.trip_limit} trips; ULNA_TRIP_LIMIT raises that limit"
+
+    def infer(self, inputs: Infos) -> list[TensorInfo]:
+        _require_callable(self.condition_network, inputs, "the condition")
+        _require_callable(self.body_network, inputs, "the body")
+        require(self.trip_limit >= 0, f"the trip limit cannot be negative, found {self.trip_limit}")
+        conditions, carried = _infos(self.condition_network.outputs), _infos(self.body_network.outputs)
+        require(len(conditions) == 1, f"expected the condition to have one output, found {len(conditions)}")
+        _require_condition(conditions[0])
+        require(carried, "the body has no outputs")
+        _require_infos(carried, inputs[: len(carried)], "the outputs of the body")
+        return carried
+
+    def check_output(self, inferred: TensorInfo, declared: TensorInfo) -> None:
+        _require_infos([declared], [inferred], "the output")
+
+    def evaluate(self, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:
+        condition, body = _as_function(self.condition_network), _as_function(self.body_network)
+        values, trips = list(arrays), 0
+        while condition(values)[0].item():
+            require(trips < self.trip_limit, self.limit_message)
+            values[: len(outputs)] = body(values)
+            trips += 1
+        return values[: len(outputs)]
