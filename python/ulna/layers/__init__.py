@@ -13,6 +13,7 @@ from ulna.layers.pooling import Pooling, PoolingAlgorithm
 from ulna.layers.recurrent import GateCoupling, Gru, Lstm, Rnn
 from ulna.layers.reduction import ArgMinMax, Normalization, Reduce, ReduceOperation, Softmax
 from ulna.layers.resize import Coordinates, Resize, ResizeMethod
+from ulna.layers.sampling import GridSample, Interpolation, Outside, RoiAlign
 from ulna.layers.scatter import GatherElements, ScatterElements, ScatterNd, ScatterReduction
 from ulna.layers.searching import CumSum, NonZero, TopK, Unique
 from ulna.layers.spectral import ComplexAbs, ImaginaryPart, RealPart, Rfft
@@ -57,15 +58,18 @@ __all__ = [
     "Gather",
     "GatherElements",
     "GatherNd",
+    "GridSample",
     "Gru",
     "ImaginaryPart",
     "IntegerMatMul",
+    "Interpolation",
     "L2Normalization",
     "LocalResponseNormalization",
     "Lstm",
     "NonMaxSuppression",
     "NonZero",
     "Normalization",
+    "Outside",
     "Pad",
     "PaddingMode",
     "Pooling",
@@ -80,6 +84,7 @@ __all__ = [
     "ResizeMethod",
     "Rfft",
     "Rnn",
+    "RoiAlign",
     "Rounding",
     "ScatterElements",
     "ScatterNd",
