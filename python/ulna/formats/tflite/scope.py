@@ -1,0 +1,219 @@
+"""Lowering one subgraph: its tensors so far, and what an operator's function sees of them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ulna.errors import InvalidArgumentError, require
+from ulna.formats.source import Lowering, ValuesNeeded
+from ulna.formats.tflite.file import OperatorRecord, Subgraph
+from ulna.graph.nodes import Tensor
+from ulna.layers import NO_CLAMP, RELU, RELU6, Activation, Dequantize, Descriptor, Quantize, Reinterpret
+from ulna.layers.numerics import Clamp
+from ulna.tensor import DataType, Quantization, TensorInfo
+
+#: A tensor, or for a resource handle the name of its variable.
+Value: TypeAlias = Tensor | str
+Lower: TypeAlias = Callable[["Operation"], Value | Sequence[Value]]
+
+CLAMPS: dict[int, Clamp] = {0: NO_CLAMP, 1: RELU, 2: (-1.0, 1.0), 3: RELU6}
+TANH = 4
+# What a quantised layer hands to a fused tanh, which is flat beyond this range.
+_TANH_INPUT = Quantization(2**-12)
+
+
+@dataclass(frozen=True)
+class Program:
+    """The subgraphs that an entry point reaches, and the function that lowers each kind of operator."""
+
+    subgraphs: Mapping[int, Subgraph]
+    operators: Mapping[str, Lower]
+
+
+class Scope(Mapping[str, Tensor]):
+    """One pass over a subgraph. As a mapping it holds the tensors by name, and makes constants only when read."""
+
+    def __init__(
+        self, program: Program, index: int, builder: Lowering, variables: dict[str, Tensor], prefix: str = ""
+    ) -> None:
+        self.program = program
+        self.graph = program.subgraphs[index]
+        self.builder = builder
+        #: What each variable holds at this point of the run.
+        self.variables = variables
+        self.prefix = prefix
+        self.values: dict[int, Value] = {}
+        self._indices: dict[str, int] = {}
+
+    def run(self, arguments: Sequence[Value]) -> list[Value]:
+        graph = self.graph
+        require(len(arguments) == len(graph.inputs), f"expected {len(graph.inputs)} arguments, found {len(arguments)}")
+        self.values.update(zip(graph.inputs, arguments))
+        for position, operator in enumerate(graph.operators):
+            try:
+                self._lower(operator)
+            except ValuesNeeded as request:
+                read_later = set(graph.outputs).union(*(later.inputs for later in graph.operators[position:]))
+                held = (x for index, x in self.values.items() if index in read_later)
+                request.live.update((x for x in held if isinstance(x, Tensor)), self.variables.values())
+                raise
+        return [self.value(index) for index in graph.outputs]
+
+    def value(self, index: int) -> Value:
+        if index not in self.values:
+            record = self.graph.tensors[index]
+            value = record.value
+            if value is None:  # an empty constant, or state that nothing has written yet
+                value = np.broadcast_to(np.array(record.info.zero_point, record.info.dtype), record.info.shape)
+            self.values[index] = Tensor(record.name, record.info, value)
+        return self.values[index]
+
+    def _lower(self, operator: OperatorRecord) -> None:
+        records = [self.graph.tensors[index] for index in operator.outputs]
+        self.builder.context = name = self.prefix + (records[0].name if records else operator.kind)
+        try:
+            result = self.program.operators[operator.kind](Operation(self, operator))
+            results = [result] if isinstance(result, Tensor | str) else result
+            require(len(results) == len(records), f"expected {len(results)} output(s), found {len(records)}")
+            for index, record, y in zip(operator.outputs, records, results):
+                require(isinstance(y, str) == record.is_resource, "expected a resource only where one is declared")
+                if isinstance(y, Tensor):
+                    y = stored_as(self.builder, y, record.info)
+                    if y.producer and y.producer.name == name:
+                        y.name = self.prefix + record.name
+                self.values[index] = y
+        except InvalidArgumentError as error:
+            kind = operator.kind.removeprefix("custom:")
+            raise InvalidArgumentError(f"{kind} operator {name!r}: {str(error).split(f' {name!r}: ', 1)[-1]}") from None
+
+    def _named(self) -> dict[str, int]:
+        if not self._indices:
+            for index, record in enumerate(self.graph.tensors):
+                if not record.is_resource and (index in self.values or record.value is not None):
+                    self._indices[record.name] = index
+        return self._indices
+
+    def __getitem__(self, name: str) -> Tensor:
+        tensor = self.value(self._named()[name])
+        assert isinstance(tensor, Tensor)
+        return tensor
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._named())
+
+    def __len__(self) -> int:
+        return len(self._named())
+
+
+def stored_as(builder: Lowering, x: Tensor, declared: TensorInfo) -> Tensor:
+    """TFLite's operators that move data copy bytes, whatever scales the file declares on either side."""
+    if x.dtype != declared.dtype:
+        raise InvalidArgumentError(f"expected {declared.dtype} as declared, found {x.info}")
+    if x.quantization is declared.quantization or x.quantization == declared.quantization:
+        return x
+    return builder.add(Reinterpret(declared.dtype, declared.quantization), x)
+
+
+class Operation:
+    """One operator being lowered. Indexing it gives its inputs."""
+
+    def __init__(self, scope: Scope, record: OperatorRecord) -> None:
+        self.scope = scope
+        self.record = record
+        self.builder = scope.builder
+        self.options = record.options
+
+    def has(self, position: int) -> bool:
+        return position < len(self.record.inputs) and self.record.inputs[position] != -1
+
+    def argument(self, position: int) -> Value:
+        if not self.has(position):
+            raise InvalidArgumentError(f"input {position} is missing")
+        return self.scope.value(self.record.inputs[position])
+
+    def __getitem__(self, position: int) -> Tensor:
+        x = self.argument(position)
+        if not isinstance(x, Tensor):
+            raise InvalidArgumentError(f"expected input {position} to be a tensor, found a resource")
+        return x
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [self[position] for position in range(len(self.record.inputs) or 1)]
+
+    def declared(self, position: int = 0) -> TensorInfo:
+        """An output as the file declares it. Its shape holds only for the file's own input shapes."""
+        if position >= len(self.record.outputs):
+            raise InvalidArgumentError(f"output {position} is missing")
+        return self.scope.graph.tensors[self.record.outputs[position]].info
+
+    def ranked(self, position: int, *ranks: int) -> Tensor:
+        x = self[position]
+        if x.rank not in ranks:
+            expected = " or ".join(map(str, ranks))
+            raise InvalidArgumentError(f"expected input {position} to have rank {expected}, found {x.info}")
+        return x
+
+    def vectors(self, *positions: int) -> list[tuple[int, ...]]:
+        """Inputs that decide a shape, as flat integers. The model is cut here unless they are constant."""
+        tensors = [self[position] for position in positions]
+        for x in tensors:
+            if x.dtype.kind not in "iu":
+                raise InvalidArgumentError(f"expected {x.name!r} to hold integers, found {x.info}")
+        return [tuple(value.ravel().tolist()) for value in self.builder.known(*tensors)]
+
+    def vector(self, position: int, length: int | None = None) -> tuple[int, ...]:
+        (values,) = self.vectors(position)
+        if length is not None and len(values) != length:
+            raise InvalidArgumentError(f"expected input {position} to hold {length} integer(s), found {len(values)}")
+        return values
+
+    def integer(self, position: int) -> int:
+        return self.vector(position, 1)[0]
+
+    def constant(self, value: Any, dtype: Any = None) -> Tensor:
+        return self.builder.add_constant(np.asarray(value, dtype))
+
+    def add(self, descriptor: Descriptor, *inputs: Tensor) -> Tensor:
+        """Adds the layer that computes the output, with the output's own scale if it is quantised."""
+        y = self.declared()
+        if y.quantization and inputs[0].quantization:
+            return self.builder.add(descriptor, *inputs, dtype=y.dtype, quantization=y.quantization)
+        return self.builder.add(descriptor, *inputs)
+
+    def add_activated(self, clamped: Callable[[Clamp], Descriptor], *inputs: Tensor) -> Tensor:
+        """`add`, with the operator's fused activation."""
+        function = self.options["fused_activation_function"]
+        if function != TANH:
+            return self.add(clamped(CLAMPS[function]), *inputs)
+        storage: dict[str, Any] = {"dtype": DataType.INT16, "quantization": _TANH_INPUT}
+        y = self.builder.add(clamped(NO_CLAMP), *inputs, **(storage if inputs[0].quantization else {}))
+        return self.add(Activation("tanh"), y)
+
+    def activate(self, x: Tensor) -> Tensor:
+        """The fused activation as a layer of its own."""
+        function = self.options["fused_activation_function"]
+        if not function:
+            return x
+        return self.builder.add(Activation("tanh") if function == TANH else Activation.clamping(CLAMPS[function]), x)
+
+    def weights(self, position: int, x: Tensor) -> Tensor:
+        """Weights for `x`. The first converters typed dynamic-range weights as uint8, though they are int8."""
+        weights = self[position]
+        if weights.dtype == DataType.UINT8 and weights.quantization and not x.quantization:
+            signed = Quantization(weights.quantization.scales, 0, weights.quantization.axis)
+            return self.builder.add(Reinterpret(DataType.INT8, signed), weights)
+        return weights
+
+    def real(self, x: Tensor) -> Tensor:
+        return self.builder.add(Dequantize(), x) if x.quantization or x.dtype == DataType.FLOAT16 else x
+
+    def converted(self, x: Tensor, like: TensorInfo | None = None) -> Tensor:
+        """The same real numbers, stored like the output or else `like`."""
+        like = like or self.declared()
+        if not like.quantization or not (x.quantization or x.dtype.kind == "f"):
+            return stored_as(self.builder, x, like)
+        same = (x.dtype, x.quantization) == (like.dtype, like.quantization)
+        return x if same else self.builder.add(Quantize(like.dtype, like.quantization), x)
