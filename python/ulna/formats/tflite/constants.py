@@ -9,7 +9,7 @@ from ulna.formats.tflite.flatbuffer import Table
 from ulna.tensor import Array, DataType, DType, Shape
 
 #: Types that only constants may have, with what they are widened to and their size in bits.
-WIDENED_TYPES = {
+WIDENED_TYPES: dict[int, tuple[DType, int]] = {
     17: (DataType.INT8, 4),
     18: (DataType.FLOAT32, 16),
     19: (DataType.INT8, 2),

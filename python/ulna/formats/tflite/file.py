@@ -14,7 +14,7 @@ from ulna.tensor import Array, DataType, DType, Quantization, Shape, TensorInfo
 
 T = TypeVar("T")
 
-_TYPES = {
+_TYPES: dict[int, DType] = {
     0: DataType.FLOAT32,
     1: DataType.FLOAT16,
     2: DataType.INT32,

@@ -44,31 +44,31 @@ class Scope(Mapping[str, Tensor]):
         #: What each variable holds at this point of the run.
         self.variables = variables
         self.prefix = prefix
-        self.values: dict[int, Value] = {}
+        self.held: dict[int, Value] = {}
         self._indices: dict[str, int] = {}
 
     def run(self, arguments: Sequence[Value]) -> list[Value]:
         graph = self.graph
         require(len(arguments) == len(graph.inputs), f"expected {len(graph.inputs)} arguments, found {len(arguments)}")
-        self.values.update(zip(graph.inputs, arguments))
+        self.held.update(zip(graph.inputs, arguments))
         for position, operator in enumerate(graph.operators):
             try:
                 self._lower(operator)
             except ValuesNeeded as request:
                 read_later = set(graph.outputs).union(*(later.inputs for later in graph.operators[position:]))
-                held = (x for index, x in self.values.items() if index in read_later)
-                request.live.update((x for x in held if isinstance(x, Tensor)), self.variables.values())
+                needed = (x for index, x in self.held.items() if index in read_later)
+                request.live.update((x for x in needed if isinstance(x, Tensor)), self.variables.values())
                 raise
         return [self.value(index) for index in graph.outputs]
 
     def value(self, index: int) -> Value:
-        if index not in self.values:
+        if index not in self.held:
             record = self.graph.tensors[index]
             value = record.value
             if value is None:  # an empty constant, or state that nothing has written yet
                 value = np.broadcast_to(np.array(record.info.zero_point, record.info.dtype), record.info.shape)
-            self.values[index] = Tensor(record.name, record.info, value)
-        return self.values[index]
+            self.held[index] = Tensor(record.name, record.info, value)
+        return self.held[index]
 
     def _lower(self, operator: OperatorRecord) -> None:
         records = [self.graph.tensors[index] for index in operator.outputs]
@@ -83,7 +83,7 @@ class Scope(Mapping[str, Tensor]):
                     y = stored_as(self.builder, y, record.info)
                     if y.producer and y.producer.name == name:
                         y.name = self.prefix + record.name
-                self.values[index] = y
+                self.held[index] = y
         except InvalidArgumentError as error:
             kind = operator.kind.removeprefix("custom:")
             raise InvalidArgumentError(f"{kind} operator {name!r}: {str(error).split(f' {name!r}: ', 1)[-1]}") from None
@@ -91,7 +91,7 @@ class Scope(Mapping[str, Tensor]):
     def _named(self) -> dict[str, int]:
         if not self._indices:
             for index, record in enumerate(self.graph.tensors):
-                if not record.is_resource and (index in self.values or record.value is not None):
+                if not record.is_resource and (index in self.held or record.value is not None):
                     self._indices[record.name] = index
         return self._indices
 

@@ -150,7 +150,7 @@ OPERATORS: dict[str, Lower] = {
     },
     **{name: _rounding(UnaryOperation[name]) for name in ("FLOOR", "CEIL", "ROUND")},
     **{
-        name: _binary(_B[name])
+        name: _binary(BinaryOperation[name])
         for name in ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "FLOOR_DIV", "FLOOR_MOD", "PRELU", "ATAN2")
     },
     "SQUARED_DIFFERENCE": _binary(_B.SQUARED_DIFFERENCE),

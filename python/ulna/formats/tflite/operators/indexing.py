@@ -1,5 +1,7 @@
 """Operators that pick or place elements by position. Indices that decide no shape are left to run time."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ulna.errors import InvalidArgumentError, require
@@ -24,7 +26,7 @@ _B = BinaryOperation
 _C = ComparisonOperation
 
 
-def _entries(x: Tensor) -> list[int | None]:
+def _entries(x: Tensor) -> Sequence[int | None]:
     """A vector's elements, with None for those that only a run can give. Converters pack them one by one."""
     require(x.rank == 1 and x.dtype.kind == "i", f"expected a vector of integers, found {x.info}")
     parts = x.producer.inputs if x.producer and isinstance(x.producer.descriptor, Concat) else [x]
@@ -73,8 +75,8 @@ def _pick_at_run_time(op: Operation, masks: dict[str, int]) -> Tensor | None:
 def _slice(op: Operation) -> Tensor:
     x, begin, sizes = op[0], _entries(op[1]), _entries(op[2])
     if any(size is None or (start is None and size < 0) for start, size in zip(begin, sizes)):
-        begin, sizes = (list(vector) for vector in op.vectors(1, 2))
-    mismatch = f"cannot take sizes {sizes} from {begin} of {x.info}"
+        begin, sizes = op.vectors(1, 2)
+    mismatch = f"cannot take sizes {list(sizes)} from {list(begin)} of {x.info}"
     require(len(begin) == len(sizes) == x.rank, mismatch)
     ranges = {}
     for axis, (start, size) in enumerate(zip(begin, sizes)):
