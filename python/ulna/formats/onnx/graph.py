@@ -1,0 +1,46 @@
+"""What is kept of a file: light nodes, already checked against the table of operators."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from ulna.graph.nodes import Tensor
+from ulna.tensor import Array, TensorInfo
+
+#: What a name stands for while lowering: a tensor, a sequence of them, or an optional that is absent.
+Value: TypeAlias = Tensor | list[Tensor] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    op_type: str
+    #: The version of the operator's domain that the model imports.
+    opset: int
+    #: An empty name is an optional input or output that is left out.
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    lower: Callable[..., Any]
+    attributes: Mapping[str, Any]
+    #: Whether inputs may be other values than plain tensors, and whether they keep their Quantization.
+    takes_any_value: bool
+    takes_quantized: bool
+    #: The inputs, and the names that the node's subgraphs take from around them.
+    reads: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.op_type} node {self.name!r}"
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    #: Initializers and the outputs of Constant nodes.
+    constants: Mapping[str, tuple[TensorInfo, Array]]
+    #: Each after those that it reads from.
+    nodes: Sequence[Node]
+    #: The names that it takes from enclosing graphs.
+    captures: tuple[str, ...]
+    #: The outputs' types, where the file declares them in full.
+    output_infos: tuple[TensorInfo | None, ...] = ()

@@ -1,0 +1,95 @@
+"""Convolutions."""
+
+from typing import Any
+
+from ulna import layers
+from ulna.errors import InvalidArgumentError, require
+from ulna.formats.onnx.operators.windows import AutoPad, Layout, pairs, window_of
+from ulna.formats.onnx.scope import Scope
+from ulna.formats.onnx.table import Ints, operator
+from ulna.graph.nodes import Tensor
+from ulna.layers.window import Window
+
+
+def kernel_of(x: Tensor, weights: Tensor, kernel_shape: Ints) -> Ints:
+    require(x.rank == weights.rank >= 3, "expected an image and weights of one rank, 3 or more")
+    if kernel_shape not in ((), weights.shape[2:]):
+        raise InvalidArgumentError(f"kernel_shape is {list(kernel_shape)}, but the weights are {weights.info}")
+    return weights.shape[2:]
+
+
+def convolve(
+    s: Scope, x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, groups: int, **output: Any
+) -> Tensor:
+    layout = Layout(s, x.rank - 2)
+    window = layout.window(window)
+    geometry = window.strides, window.padding, window.dilations
+    descriptor: layers.Descriptor
+    if x.rank <= 4 and groups == x.shape[1] > 1 and weights.shape[1] == 1:
+        descriptor = layers.DepthwiseConvolution(*geometry)
+        weights = s.move_axis(s.unsqueeze(weights, 2) if x.rank == 3 else weights, 0, -1)
+    else:
+        descriptor, weights = layers.Convolution(*geometry, groups=groups), layout.enter(weights)
+    return layout.leave(s.layer(descriptor, layout.enter(x), weights, *([bias] if bias else []), **output))
+
+
+@operator("Conv")
+def conv(
+    s: Scope,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    window = window_of(x.shape[2:], kernel_of(x, weights, kernel_shape), strides, pads, dilations, auto_pad)
+    return convolve(s, x, weights, bias, window, group)
+
+
+@operator("ConvTranspose")
+def conv_transpose(
+    s: Scope,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    kernel, image = kernel_of(x, weights, kernel_shape), x.shape[2:]
+    rank = len(kernel)
+    window = Window.checked(kernel, strides, () if auto_pad == "VALID" else pairs(pads, rank), dilations)
+    extra, padding = output_padding or (0,) * rank, window.padding
+    if output_shape or auto_pad.startswith("SAME"):
+        full = layers.TransposeConvolution(output_padding=extra).full_size(image, window)
+        same = tuple(min(size * stride, most) for size, stride, most in zip(image, window.strides, full))
+        excess = [size - wanted for size, wanted in zip(full, output_shape[-rank:] or same, strict=True)]
+        extra = tuple(more + max(0, -total) for more, total in zip(extra, excess))
+        halves = [(max(0, total) // 2, max(0, total) - max(0, total) // 2) for total in excess]
+        padding = tuple((small, large) if auto_pad == "SAME_UPPER" else (large, small) for small, large in halves)
+
+    require(group > 0 and weights.shape[0] % group == 0, f"the weights do not divide into {group} groups")
+    inputs, outputs = weights.shape[0] // group, weights.shape[1]
+    grouped = s.move_axis(s.reshape(weights, (group, inputs, outputs, *kernel)), 1, -1)
+    layout = Layout(s, rank)
+    window = layout.window(Window(kernel, window.strides, padding, window.dilations))
+    weights = s.reshape(grouped, (group * outputs, *window.kernel, inputs))
+    descriptor = layers.TransposeConvolution(
+        window.strides,
+        window.padding,
+        window.dilations,
+        groups=group,
+        output_padding=(0, *extra) if rank == 1 else extra,
+    )
+    return layout.leave(s.layer(descriptor, layout.enter(x), weights, *([bias] if bias else [])))

@@ -1,0 +1,121 @@
+"""Normalisation. Statistics are always taken in float32 or wider, whatever `stash_type` asks for."""
+
+import math
+from typing import Literal
+
+from ulna import layers
+from ulna.errors import require
+from ulna.formats.onnx.operators.reduction import norm
+from ulna.formats.onnx.scope import Scope
+from ulna.formats.onnx.table import Ints, operator
+from ulna.graph.nodes import Tensor
+from ulna.layers.base import normalize_axis
+from ulna.tensor import DataType
+
+Outputs = tuple[Tensor | None, ...]
+
+
+def normalize(
+    s: Scope, x: Tensor, axes: Ints, epsilon: float, scale: Tensor | None, bias: Tensor | None, centre: bool = True
+) -> Tensor:
+    scale = scale or s.like(1, x)
+    return s.layer(layers.Normalization(axes, epsilon, centre), x, scale, bias or s.full(scale.shape, 0, x.dtype))
+
+
+def _per_channel(s: Scope, values: Tensor, x: Tensor) -> Tensor:
+    return s.reshape(values, values.shape + (1,) * (x.rank - 1 - values.rank))
+
+
+def _variance(s: Scope, x: Tensor, mean: Tensor, axes: Ints) -> Tensor:
+    return s.reduce("mean", s.binary(layers.BinaryOperation.SQUARED_DIFFERENCE, x, mean), axes)
+
+
+@operator("BatchNormalization", since=7, outputs=3)
+def batch_normalization(
+    s: Scope,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: bool = True,
+    training_mode: bool = False,
+) -> Outputs:
+    working = max(x.dtype, scale.dtype, mean.dtype, DataType.FLOAT32)
+    running: Outputs = ()
+    if training_mode:
+        axes = (0, *range(2, x.rank))
+        batch_mean = s.reduce("mean", x, axes)
+        batch = [s.reshape(s.cast(y, mean.dtype), mean.shape) for y in (batch_mean, _variance(s, x, batch_mean, axes))]
+        running = tuple(
+            s.add(s.mul(old, momentum), s.mul(new, 1 - momentum)) for old, new in zip((mean, variance), batch)
+        )
+        mean, variance = batch
+    scale, bias, mean, variance = (s.cast(y, working) for y in (scale, bias, mean, variance))
+    factor = s.div(scale, s.unary("sqrt", s.add(variance, epsilon)))
+    offset = s.sub(bias, s.mul(mean, factor))
+    factor, offset = (_per_channel(s, s.cast(y, x.dtype), x) for y in (factor, offset))
+    return s.add(s.mul(x, factor), offset), *running
+
+
+@operator("InstanceNormalization")
+def instance_normalization(s: Scope, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    return normalize(s, x, tuple(range(2, x.rank)), epsilon, _per_channel(s, scale, x), _per_channel(s, bias, x))
+
+
+@operator("GroupNormalization")
+def group_normalization(
+    s: Scope, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    """Opset 18 has a scale and a bias for each group, and opset 21 for each channel."""
+    batch, channels, *image = x.shape
+    require(num_groups > 0 and channels % num_groups == 0, f"{channels} channels do not make {num_groups} groups")
+    grouped = s.reshape(x, (batch, num_groups, channels // num_groups, math.prod(image)))
+    scale, bias = (s.reshape(y, (num_groups, -1, 1)) for y in (scale, bias))
+    return s.reshape(normalize(s, grouped, (2, 3), epsilon, scale, bias), x.shape)
+
+
+def _axes_from(axis: int, x: Tensor) -> Ints:
+    return tuple(range(normalize_axis(axis, x.rank), x.rank))
+
+
+@operator("LayerNormalization", outputs=3)
+def layer_normalization(
+    s: Scope,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: Literal[1] = 1,
+) -> Outputs:
+    axes = _axes_from(axis, x)
+    y = normalize(s, x, axes, epsilon, scale, bias)
+    if len(s.node.outputs) == 1:
+        return (y,)
+    x = s.cast(x, DataType.FLOAT32)
+    mean = s.reduce("mean", x, axes)
+    return y, mean, s.unary("rsqrt", s.add(_variance(s, x, mean, axes), epsilon))
+
+
+@operator("RMSNormalization", "SimplifiedLayerNormalization")
+def rms_normalization(
+    s: Scope, x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    return s.cast(normalize(s, x, _axes_from(axis, x), epsilon, scale, None, centre=False), scale.dtype)
+
+
+@operator("MeanVarianceNormalization")
+def mean_variance_normalization(s: Scope, x: Tensor, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    mean = s.reduce("mean", x, axes)
+    return s.div(s.sub(x, mean), s.add(s.unary("sqrt", _variance(s, x, mean, axes)), epsilon))
+
+
+@operator("LpNormalization")
+def lp_normalization(s: Scope, x: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
+    length = norm(s, x, p, (axis,))
+    return s.div(x, s.select(s.compare(length, "equal", 0), 1, length))

@@ -1,0 +1,142 @@
+"""Pooling."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ulna import layers
+from ulna.errors import require
+from ulna.formats.onnx.operators.reduction import norm
+from ulna.formats.onnx.operators.windows import AutoPad, Layout, window_of
+from ulna.formats.onnx.scope import Scope
+from ulna.formats.onnx.table import Ints, operator
+from ulna.graph.nodes import Tensor
+from ulna.layers import PoolingAlgorithm
+from ulna.layers.window import Padding, Window
+
+
+def _rounded_up(window: Window, image: Ints, ceil_mode: bool) -> Window:
+    """ceil_mode adds a last window that overhangs the padding, if that starts inside the image."""
+    padding = []
+    for size, (before, after), extent, stride in zip(image, window.padding, window.extents, window.strides):
+        overhang = (extent - size - before - after) % stride
+        last_start = size + after + overhang - extent
+        padding.append((before, after + overhang if ceil_mode and last_start < size else after))
+    return replace(window, padding=tuple(padding))
+
+
+def _pool(
+    s: Scope, algorithm: PoolingAlgorithm, x: Tensor, window: Window, counted: Padding = (), **output: Any
+) -> Tensor:
+    layout = Layout(s, x.rank - 2)
+    window = layout.window(window)
+    counted = layout.padding(counted) if any(map(any, counted)) else ()
+    descriptor = layers.Pooling(
+        algorithm, window.kernel, window.strides, window.padding, window.dilations, counted_padding=counted
+    )
+    return layout.leave(s.layer(descriptor, layout.enter(x), **output))
+
+
+def average(s: Scope, x: Tensor, window: Window, ceil_mode: bool, count_padding: bool, **output: Any) -> Tensor:
+    rounded = _rounded_up(window, x.shape[2:], ceil_mode)
+    return _pool(s, PoolingAlgorithm.AVERAGE, x, rounded, window.padding if count_padding else (), **output)
+
+
+@operator("AveragePool")
+def average_pool(
+    s: Scope,
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    window = window_of(x.shape[2:], kernel_shape, strides, pads, dilations, auto_pad)
+    return average(s, x, window, ceil_mode, count_include_pad)
+
+
+@operator("LpPool", since=2)
+def lp_pool(
+    s: Scope,
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: bool = False,
+    dilations: Ints = (),
+    p: int = 2,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    window = _rounded_up(
+        window_of(x.shape[2:], kernel_shape, strides, pads, dilations, auto_pad), x.shape[2:], ceil_mode
+    )
+    powers = s.binary(layers.BinaryOperation.POWER, s.unary("abs", x), p)
+    sums = s.mul(_pool(s, PoolingAlgorithm.AVERAGE, powers, window, window.padding), math.prod(kernel_shape))
+    return s.binary(layers.BinaryOperation.POWER, sums, 1 / p)
+
+
+@operator("MaxPool", quantized=True, outputs=2)
+def max_pool(
+    s: Scope,
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: bool = False,
+    dilations: Ints = (),
+    pads: Ints = (),
+    storage_order: bool = False,
+    strides: Ints = (),
+) -> tuple[Tensor, Tensor | None]:
+    window = _rounded_up(
+        window_of(x.shape[2:], kernel_shape, strides, pads, dilations, auto_pad), x.shape[2:], ceil_mode
+    )
+    y = _pool(s, PoolingAlgorithm.MAX, x, window)
+    return y, _indices_of_maxima(s, s.plain(x), window, storage_order) if s.wants(1) else None
+
+
+def tap_positions(image: Ints, window: Window) -> Any:
+    """[*output, taps]: the pixel that each tap of each window meets, counted row by row, or -1 in the padding."""
+    pixels = np.arange(math.prod(image)).reshape(1, *image, 1)
+    return np.concatenate([seen[0] for _, seen in window.taps(pixels, -1)], axis=-1)
+
+
+def _indices_of_maxima(s: Scope, x: Tensor, window: Window, column_major: bool) -> Tensor:
+    (batch, channels), image = x.shape[:2], x.shape[2:]
+    area, taps = math.prod(image), tap_positions(image, window)
+    # Padding repeats the window's last real pixel, after all the real ones, so that it never wins a tie.
+    taps = np.sort(np.where(taps < 0, taps.max(-1, keepdims=True), taps), -1)
+    seen = s.gather(s.reshape(x, (batch, channels, area)), taps, 2)
+    first_taps = np.arange(0, taps.size, taps.shape[-1]).reshape(taps.shape[:-1])
+    winners = s.add(s.layer(layers.ArgMinMax(-1), seen), first_taps)
+    if column_major:
+        taps = np.arange(area).reshape(image, order="F").ravel()[taps]
+    planes = np.arange(batch * channels).reshape(batch, channels, *[1] * len(image)) * area
+    return s.add(s.gather(s.constant(taps.ravel()), winners), planes)
+
+
+def spatial_axes(x: Tensor) -> range:
+    require(x.rank >= 2, "expected a batch axis and a channel axis")
+    return range(2, x.rank)
+
+
+@operator("GlobalAveragePool")
+def global_average_pool(s: Scope, x: Tensor) -> Tensor:
+    return s.reduce("mean", x, spatial_axes(x))
+
+
+@operator("GlobalMaxPool")
+def global_max_pool(s: Scope, x: Tensor) -> Tensor:
+    return s.reduce("max", x, spatial_axes(x))
+
+
+@operator("GlobalLpPool", since=2)
+def global_lp_pool(s: Scope, x: Tensor, *, p: int = 2) -> Tensor:
+    return norm(s, x, p, tuple(spatial_axes(x)))

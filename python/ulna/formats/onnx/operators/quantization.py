@@ -1,0 +1,251 @@
+"""Quantising and dequantising, and the standard's integer operators.
+
+Parameters that are constant become a tensor's Quantization, which is what integer layers need. Those that are not,
+or that Quantization cannot hold (blocks, scales that are not positive), are applied by ordinary arithmetic.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ulna import layers
+from ulna.errors import require
+from ulna.formats.onnx.operators.convolution import convolve, kernel_of
+from ulna.formats.onnx.operators.windows import AutoPad, window_of
+from ulna.formats.onnx.scope import Scope
+from ulna.formats.onnx.table import Ints, operator
+from ulna.graph.nodes import Tensor
+from ulna.layers.base import normalize_axis
+from ulna.tensor import DataType, DType, Quantization, integer_range
+
+
+def quantization_of(scale: Tensor, zero_point: Tensor | None, axis: int | None = None) -> Quantization | None:
+    """None unless the parameters are constants, for the whole tensor or along `axis`."""
+    if not scale.is_constant or (zero_point and not zero_point.is_constant) or scale.dtype == DataType.FLOAT64:
+        return None
+    if scale.info.size != 1 and (axis is None or scale.rank != 1):
+        return None
+    if not ((scale.value > 0) & np.isfinite(scale.value)).all() or (
+        zero_point and zero_point.info.size > scale.info.size
+    ):
+        return None
+    return Quantization(scale.value, zero_point.value if zero_point else 0, axis)
+
+
+def with_quantization(s: Scope, x: Tensor, quantization: Quantization) -> Tensor:
+    return x if x.quantization == quantization else s.layer(layers.Reinterpret(x.dtype, quantization), x)
+
+
+def _spread(s: Scope, parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """A scale or zero point, as float32 that broadcasts against `x`."""
+    parameter = s.cast(s.plain(parameter), DataType.FLOAT32)
+    if parameter.info.size == 1:
+        return s.scalar(parameter)
+    axis = normalize_axis(axis, x.rank)
+    if block_size:
+        return s.gather(parameter, np.arange(x.shape[axis]) // block_size, axis)
+    return s.reshape(parameter, (x.shape[axis], *[1] * (x.rank - 1 - axis))) if parameter.rank == 1 else parameter
+
+
+def _axis(x: Tensor, scale: Tensor, axis: int, block_size: int) -> int | None:
+    return None if scale.info.size == 1 or block_size else normalize_axis(axis, x.rank)
+
+
+@operator("QuantizeLinear", "com.microsoft.QuantizeLinear")
+def quantize_linear(
+    s: Scope,
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: DType | None = None,
+    precision: DType | None = None,
+    saturate: bool = True,
+) -> Tensor:
+    dtype = zero_point.dtype if zero_point else DataType.UINT8 if output_dtype is None else output_dtype
+    require(dtype.kind in "iu", f"expected to quantise to integers, found {dtype}")
+    precision = scale.dtype if precision is None else precision
+    x = s.cast(x, DataType.FLOAT32)
+    quantization = quantization_of(scale, zero_point, _axis(x, scale, axis, block_size))
+    if quantization and precision != DataType.FLOAT16:
+        return s.layer(layers.Quantize(dtype, quantization, layers.Rounding.HALF_EVEN), x)
+    steps = s.div(x, _spread(s, scale, x, axis, block_size))
+    if precision == DataType.FLOAT16:
+        steps = s.cast(s.cast(steps, precision), DataType.FLOAT32)
+    steps = s.add(s.unary("round", steps), zero_point and _spread(s, zero_point, x, axis, block_size))
+    return s.cast(s.layer(layers.Activation.clamping(integer_range(dtype)), steps), dtype)
+
+
+@operator("DequantizeLinear", "com.microsoft.DequantizeLinear", quantized=True)
+def dequantize_linear(
+    s: Scope,
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: DType | None = None,
+) -> Tensor:
+    require(x.dtype.kind in "iu", f"expected integers, found {x.info}")
+    dtype = scale.dtype if output_dtype is None else output_dtype
+    if quantization := quantization_of(scale, zero_point, _axis(x, scale, axis, block_size)):
+        return s.layer(layers.Dequantize(dtype), with_quantization(s, x, quantization))
+    steps = s.cast(s.plain(x), DataType.FLOAT32)
+    if zero_point:
+        steps = s.sub(steps, _spread(s, zero_point, x, axis, block_size))
+    return s.cast(s.mul(steps, _spread(s, scale, x, axis, block_size)), dtype)
+
+
+@operator("DynamicQuantizeLinear", outputs=3)
+def dynamic_quantize_linear(s: Scope, x: Tensor) -> tuple[Tensor, ...]:
+    return tuple(s.builder.add_layer(layers.DynamicQuantize(), [x]))
+
+
+@operator("MatMulInteger")
+def matmul_integer(
+    s: Scope, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Tensor:
+    a_zero, b_zero = a_zero or s.like(0, a), b_zero or s.like(0, b)
+    a_zero = s.scalar(a_zero) if a_zero.info.size == 1 else s.unsqueeze(a_zero, 1) if a_zero.rank == 1 else a_zero
+    rows, columns = s.unsqueeze(a, 0) if a.rank == 1 else a, s.unsqueeze(b, 1) if b.rank == 1 else b
+    y = s.layer(layers.IntegerMatMul(), rows, columns, a_zero, b_zero)
+    return s.reshape(y, y.shape[:-2] + y.shape[-2:-1] * (a.rank > 1) + y.shape[-1:] * (b.rank > 1))
+
+
+@operator("ConvInteger")
+def conv_integer(
+    s: Scope,
+    x: Tensor,
+    weights: Tensor,
+    x_zero: Tensor | None = None,
+    weights_zero: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    """A float convolution of the centred integers, in a type that holds every partial sum exactly."""
+    window = window_of(x.shape[2:], kernel_of(x, weights, kernel_shape), strides, pads, dilations, auto_pad)
+    one = s.constant(1, np.float32)
+    x, weights = dequantize_linear(s, x, one, x_zero), _centred_weights(s, weights, weights_zero)
+    # A sum of up to 258 products of two 8-bit differences stays under 2**24.
+    terms_per_channel, channels = int(np.prod(window.kernel)), weights.shape[1]
+    if terms_per_channel * channels <= 258:
+        return s.cast(convolve(s, x, weights, None, window, group), DataType.INT32)
+    if group != 1 or terms_per_channel > 258:
+        x, weights = s.cast(x, DataType.FLOAT64), s.cast(weights, DataType.FLOAT64)
+        return s.cast(convolve(s, x, weights, None, window, group), DataType.INT32)
+    step, total = 258 // terms_per_channel, None
+    for start in range(0, channels, step):
+        part = {1: range(channels)[start : start + step]}
+        total = s.add(
+            s.cast(convolve(s, s.slice(x, part), s.slice(weights, part), None, window, 1), DataType.INT32), total
+        )
+    assert total
+    return total
+
+
+def _centred_weights(s: Scope, weights: Tensor, zero_point: Tensor | None) -> Tensor:
+    real = s.cast(weights, DataType.FLOAT32)
+    return s.sub(real, _spread(s, zero_point, weights, 0, 0)) if zero_point else real
+
+
+class QLinear:
+    """Lowers an operator between quantised tensors: to an integer layer if it can, and else through floats."""
+
+    def __init__(
+        self,
+        s: Scope,
+        operands: list[tuple[Tensor, Tensor, Tensor | None, int | None]],
+        scale: Tensor,
+        zero_point: Tensor | None,
+    ) -> None:
+        """Each operand is the integers, their scale and zero point, and the axis that those may lie along."""
+        self._scope, self._scale = s, scale
+        self._zero_point = zero_point or s.constant(0, operands[0][0].dtype)
+        found = [quantization_of(*operand[1:]) for operand in operands]
+        result = quantization_of(scale, zero_point)
+        self.is_integer = result is not None and all(found)
+        #: Arguments for the layer that makes the result.
+        self.output: dict[str, Any] = (
+            {"dtype": self._zero_point.dtype, "quantization": result} if self.is_integer else {}
+        )
+        self.inputs = [
+            with_quantization(s, x, quantization)
+            if quantization and self.is_integer
+            else dequantize_linear(s, x, x_scale, x_zero, axis=axis or 0, output_dtype=DataType.FLOAT32)
+            for (x, x_scale, x_zero, axis), quantization in zip(operands, found)
+        ]
+
+    def finish(self, y: Tensor) -> Tensor:
+        if self.is_integer:
+            return y
+        return quantize_linear(self._scope, y, self._scale, self._zero_point, axis=-2, precision=DataType.FLOAT32)
+
+
+@operator("QLinearConv", quantized=True)
+def qlinear_conv(
+    s: Scope,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    weights: Tensor,
+    weights_scale: Tensor,
+    weights_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    window = window_of(x.shape[2:], kernel_of(x, weights, kernel_shape), strides, pads, dilations, auto_pad)
+    q = QLinear(s, [(x, x_scale, x_zero, None), (weights, weights_scale, weights_zero, 0)], y_scale, y_zero)
+    if bias and not q.is_integer:
+        bias = s.mul(s.cast(bias, DataType.FLOAT32), s.mul(weights_scale, x_scale))
+    return q.finish(convolve(s, q.inputs[0], q.inputs[1], bias, window, group, **q.output))
+
+
+@operator("QLinearMatMul", quantized=True)
+def qlinear_matmul(
+    s: Scope,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+) -> Tensor:
+    if b_scale.rank == 1 and b_scale.info.size > 1 and not (b.is_constant and b.rank == 2):
+        b_scale, b_zero = s.unsqueeze(b_scale, 0), s.unsqueeze(b_zero, 0)  # only FullyConnected has per-column scales
+    q = QLinear(s, [(a, a_scale, a_zero, None), (b, b_scale, b_zero, b.rank - 1)], y_scale, y_zero)
+    return q.finish(s.matmul(q.inputs[0], q.inputs[1], **q.output))
+
+
+@operator("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul", quantized=True)
+def qlinear_binary(
+    s: Scope,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor | None,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor | None,
+    y_scale: Tensor,
+    y_zero: Tensor | None = None,
+) -> Tensor:
+    operation = layers.BinaryOperation.ADD if s.node.op_type.endswith("Add") else layers.BinaryOperation.MUL
+    q = QLinear(s, [(a, a_scale, a_zero, None), (b, b_scale, b_zero, None)], y_scale, y_zero)
+    return q.finish(s.layer(layers.ElementwiseBinary(operation), *q.inputs, **q.output))

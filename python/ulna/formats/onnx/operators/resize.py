@@ -1,0 +1,165 @@
+"""Resizing."""
+
+import math
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from ulna import layers
+from ulna.errors import require
+from ulna.formats.onnx.scope import Scope
+from ulna.formats.onnx.table import Floats, Ints, operator
+from ulna.graph.nodes import Tensor
+from ulna.layers import Coordinates, ResizeMethod
+from ulna.layers.base import normalize_axis
+from ulna.tensor import Array, DataType, integer_range
+
+_COORDINATES = {member.value: member for member in Coordinates} | {"tf_half_pixel_for_nn": Coordinates.PIXEL_CENTRE}
+_NEAREST = {
+    "round_prefer_floor": ResizeMethod.ROUND_DOWN,
+    "round_prefer_ceil": ResizeMethod.ROUND_UP,
+    "floor": ResizeMethod.FLOOR,
+    "ceil": ResizeMethod.CEIL,
+}
+Transformation = Literal[
+    "half_pixel",
+    "half_pixel_symmetric",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_half_pixel_for_nn",
+    "tf_crop_and_resize",
+]
+
+
+@operator("Upsample", since=7)
+@operator("Resize", since=10)
+def upsample(
+    s: Scope,
+    x: Tensor,
+    listed: Tensor | None = None,
+    *,
+    mode: Literal["nearest", "linear", "bilinear"] = "nearest",
+    scales: Floats = (),
+) -> Tensor:
+    listed = listed or s.constant(scales, np.float32)
+    shrinks = mode == "nearest" and (s.known(listed := s.constant(s.known(listed))) < 1).any()
+    return resize(
+        s,
+        x,
+        scales=listed,
+        mode="nearest" if mode == "nearest" else "linear",
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode="ceil" if shrinks else "floor",
+    )
+
+
+@operator("Resize", since=11, quantized=True)
+def resize(
+    s: Scope,
+    x: Tensor,
+    roi: Tensor | None = None,
+    scales: Tensor | None = None,
+    sizes: Tensor | None = None,
+    *,
+    antialias: bool = False,
+    axes: Ints | None = None,
+    coordinate_transformation_mode: Transformation = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: bool = False,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
+    mode: Literal["nearest", "linear", "cubic"] = "nearest",
+    nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "round_prefer_floor",
+) -> Tensor:
+    axes = tuple(range(x.rank) if axes is None else (normalize_axis(axis, x.rank) for axis in axes))
+    crops = coordinate_transformation_mode == "tf_crop_and_resize"
+    region, factors, lengths = s.resolved(
+        *(y if y and y.info.size else None for y in (roi if crops else None, scales, sizes))
+    )
+    shape, ratios = _output_shape(x.shape, axes, factors, lengths, keep_aspect_ratio_policy)
+    method = _NEAREST[nearest_mode] if mode == "nearest" else ResizeMethod.LINEAR
+    exact = all(size * ratio == length for size, ratio, length in zip(x.shape, ratios, shape))
+    coordinates = _COORDINATES.get(coordinate_transformation_mode, Coordinates.HALF_PIXEL)
+    descriptor = layers.Resize(shape, method, coordinates, () if exact else ratios)
+    if not math.prod(shape) or (mode == "nearest" and not crops):
+        return s.layer(descriptor, x)
+
+    x = s.plain(x)
+    y = x if x.dtype.kind == "f" or mode == "nearest" else s.cast(x, DataType.FLOAT32)
+    if mode == "linear" and not crops and not antialias:
+        y = s.layer(descriptor, y)
+    else:
+        bounds = {} if region is None else dict(zip(axes, region.reshape(2, len(axes)).T.tolist()))
+        outside = np.zeros((), bool)
+        for axis, size in enumerate(x.shape):
+            start, end = bounds.get(axis, (0, 1))
+            if not descriptor.resizes(axis, size) and (start, end) == (0, 1):
+                continue
+            at = descriptor.positions(axis, size)
+            if crops:
+                at = (size - 1) * (
+                    np.linspace(start, end, shape[axis]) if shape[axis] > 1 else np.array([start + end]) / 2
+                )
+                outside = outside | _along((at < 0) | (at > size - 1), axis, x.rank)
+            if mode == "nearest":
+                y = s.gather(y, np.clip(_ROUNDINGS[nearest_mode](at), 0, size - 1).astype(np.int64), axis)
+            else:
+                stretch = 1 / min(1, ratios[axis] if ratios else shape[axis] / size) if antialias else 1
+                y = _filter(s, y, axis, at, cubic_coeff_a if mode == "cubic" else None, stretch, exclude_outside)
+        y = s.select(outside, extrapolation_value, y) if outside.any() else y
+    if y.dtype != x.dtype and (mode == "cubic" or antialias):
+        y = s.layer(layers.Activation.clamping(integer_range(x.dtype)), s.unary("round", y))
+    return s.cast(y, x.dtype)
+
+
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def _output_shape(
+    shape: Ints, axes: Ints, scales: Array | None, sizes: Array | None, policy: str
+) -> tuple[Ints, Floats]:
+    """The shape, and each axis's scale unless that is just the ratio of the lengths."""
+    given = scales if sizes is None else sizes
+    require(given is not None and given.shape == (len(axes),), f"expected {len(axes)} scales or {len(axes)} sizes")
+    assert given is not None
+    wanted = dict(zip(axes, given.tolist()))
+    if sizes is None:
+        ratios = tuple(wanted.get(axis, 1.0) for axis in range(len(shape)))
+        require(min(ratios, default=1) > 0, f"expected positive scales, found {list(ratios)}")
+        # Exporters count on this product being rounded to float32: 10 * 0.7 is 7.
+        return tuple(int(np.float32(size * ratio)) for size, ratio in zip(shape, ratios)), ratios
+    if policy == "stretch":
+        return tuple(int(wanted.get(axis, size)) for axis, size in enumerate(shape)), ()
+    ratio = (min if policy == "not_larger" else max)(wanted[axis] / shape[axis] for axis in axes)
+    ratios = tuple(ratio if axis in wanted else 1.0 for axis in range(len(shape)))
+    return tuple(int(size * ratio + 0.5) for size, ratio in zip(shape, ratios)), ratios
+
+
+def _along(values: Array, axis: int, rank: int) -> Array:
+    return values.reshape(*values.shape, *[1] * (rank - 1 - axis))
+
+
+def _filter(
+    s: Scope, x: Tensor, axis: int, at: Array, cubic_a: float | None, stretch: float, exclude_outside: bool
+) -> Tensor:
+    """Samples one axis with a triangle or a cubic kernel, made `stretch` times as wide."""
+    reach = math.ceil((1 if cubic_a is None else 2) * stretch)
+    taps = np.floor(at)[:, None] + np.arange(1 - reach, reach + 1)
+    d = np.abs(taps - at[:, None]) / stretch
+    if (a := cubic_a) is None:
+        weights = np.maximum(1 - d, 0)
+    else:
+        weights = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4) * (d < 2))
+    nearest = np.clip(taps, 0, x.shape[axis] - 1)
+    if exclude_outside:
+        weights = weights * (taps == nearest)
+    totals = weights.sum(1, keepdims=True)
+    weights = _along(weights / np.where(totals == 0, 1, totals), axis, x.rank)
+    return s.reduce("sum", s.mul(s.gather(x, nearest.astype(np.int64), axis), weights), (axis + 1,), keep_dims=False)

@@ -1,0 +1,54 @@
+"""What convolution and pooling share: the attributes of a sliding window, and the move to channels-last."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ulna.errors import InvalidArgumentError, require
+from ulna.formats.onnx.scope import Scope
+from ulna.formats.onnx.table import Ints
+from ulna.graph.nodes import Tensor
+from ulna.layers import same_padding
+from ulna.layers.window import Padding, Window
+
+AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
+
+
+def pairs(pads: Ints, rank: int) -> Padding:
+    """ONNX lists all the beginnings, then all the ends."""
+    require(len(pads) in (0, 2 * rank), f"expected {2 * rank} pads, found {list(pads)}")
+    return tuple(zip(pads[:rank], pads[rank:])) or ((0, 0),) * rank
+
+
+def window_of(image: Ints, kernel: Ints, strides: Ints, pads: Ints, dilations: Ints, auto_pad: AutoPad) -> Window:
+    if not image or len(image) != len(kernel):
+        raise InvalidArgumentError(f"a kernel of {list(kernel)} does not fit an image of {list(image)}")
+    window = Window.checked(kernel, strides, () if auto_pad == "VALID" else pairs(pads, len(kernel)), dilations)
+    if not auto_pad.startswith("SAME"):
+        return window
+    padding = same_padding(image, kernel, window.strides, window.dilations)
+    if auto_pad == "SAME_LOWER":
+        padding = tuple((after, before) for before, after in padding)
+    return Window(kernel, window.strides, padding, window.dilations)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Layers are channels-last, and their fast kernels are 2-D, so a 1-D signal becomes an image of height 1."""
+
+    scope: Scope
+    spatial_rank: int
+
+    def enter(self, x: Tensor) -> Tensor:
+        return self.scope.move_axis(self.scope.unsqueeze(x, 2) if self.spatial_rank == 1 else x, 1, -1)
+
+    def leave(self, y: Tensor) -> Tensor:
+        y = self.scope.move_axis(y, -1, 1)
+        return self.scope.reshape(y, y.shape[:2] + y.shape[3:]) if self.spatial_rank == 1 else y
+
+    def padding(self, padding: Padding) -> Padding:
+        return ((0, 0), *padding) if self.spatial_rank == 1 else padding
+
+    def window(self, window: Window) -> Window:
+        if self.spatial_rank != 1:
+            return window
+        return Window((1, *window.kernel), (1, *window.strides), self.padding(window.padding), (1, *window.dilations))

@@ -1,0 +1,267 @@
+"""Turns protobuf messages into Graphs, and refuses all that is unsupported in one message."""
+
+import graphlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ulna.errors import ModelError, UnsupportedError
+from ulna.formats.onnx import table
+from ulna.formats.onnx.graph import Graph, Node
+from ulna.formats.onnx.operators import call_function
+from ulna.formats.onnx.schema import Message
+from ulna.formats.onnx.tensors import WIDENED, element_type, read_only, read_sparse_tensor, read_tensor, type_name
+from ulna.tensor import Array, TensorInfo
+
+_MAX_NESTING = 32
+# Functions that call each other multiply, so a small file can stand for any number of nodes.
+_MAX_FUNCTION_NODES = 200_000
+# The only operators whose results do not change when a constant input is read into a wider type.
+_WIDENING_READERS = {"Cast", "DequantizeLinear", "com.microsoft.DequantizeLinear"}
+_CONSTANT_TYPES = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", "value_ints": "i8"}
+_PLACEHOLDER = read_only(np.zeros(()))
+
+
+def text(value: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return value if isinstance(value, str) else value.decode(errors="replace")
+
+
+def declared_shape(value_info: Message) -> tuple[int | None, ...] | None:
+    """Some exporters write -1 for an open dimension."""
+    tensor_type = value_info.type.tensor_type
+    if not tensor_type.HasField("shape"):
+        return None
+    return tuple(d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in tensor_type.shape.dim)
+
+
+def _declared_info(value_info: Message) -> TensorInfo | None:
+    shape = declared_shape(value_info)
+    try:
+        dtype = element_type(value_info.type.tensor_type.elem_type)
+    except UnsupportedError:
+        return None
+    return None if shape is None else TensorInfo([size or 0 for size in shape], dtype)
+
+
+def _opsets(imports: Iterable[Message]) -> dict[str, int]:
+    return {_domain(entry): entry.version for entry in imports}
+
+
+def _domain(proto: Message) -> str:
+    return "" if proto.domain == "ai.onnx" else text(proto.domain)
+
+
+def _without_trailing_gaps(names: Iterable[str]) -> tuple[str, ...]:
+    kept = list(map(text, names))
+    while kept and not kept[-1]:
+        kept.pop()
+    return tuple(kept)
+
+
+@dataclass(frozen=True)
+class _Context:
+    """What a graph inherits from the model, or from the function call that it is in."""
+
+    opsets: Mapping[str, int]
+    arguments: Mapping[str, Message] = field(default_factory=dict)
+    prefix: str = ""
+    depth: int = 0
+
+
+class Reader:
+    def __init__(self, model: Message, folder: Path | None) -> None:
+        self._model = model
+        self._folder = folder
+        self._functions = {(_domain(f), f.name, f.overload): f for f in model.functions}
+        self._function_nodes = 0
+        self._widened: dict[str, str] = {}
+        self._refusals: dict[str, list[str]] = defaultdict(list)
+
+    def refuse(self, what: str, where: str) -> None:
+        self._refusals[what].append(where)
+
+    def read(self, initializers: Iterable[tuple[Message, memoryview | None]]) -> Graph:
+        """The main graph. Raises whatever has been refused."""
+        opsets = _opsets(self._model.opset_import) or {"": 1}
+        if opsets.get("", 0) > table.NEWEST_OPSET:
+            self.refuse(f"opset {opsets['']}", f"the newest known is {table.NEWEST_OPSET}")
+        graph = self._graph(self._model.graph, _Context(opsets), initializers)
+        for name in self._widened.keys() & graph.outputs:
+            self.refuse(f"element type {self._widened[name]}", f"output {name!r}")
+        if self._refusals:
+            lines = (
+                f"\n  {what} ({places[0]}{f' and {len(places) - 1} more' if places[1:] else ''})"
+                for what, places in self._refusals.items()
+            )
+            raise UnsupportedError("the model needs what Ulna does not support:" + "".join(lines))
+        if graph.captures:
+            raise ModelError(f"tensor {graph.captures[0]!r} is used, but no input, initializer or node gives it")
+        if not graph.outputs:
+            raise ModelError("the model has no outputs")
+        return graph
+
+    def _graph(
+        self, proto: Message, context: _Context, initializers: Iterable[tuple[Message, memoryview | None]] = ()
+    ) -> Graph:
+        constants = {}
+        for tensor, raw in [*initializers, *((tensor, None) for tensor in proto.initializer)]:
+            constants[text(tensor.name)] = self._tensor(text(tensor.name), tensor, raw)
+        for sparse in proto.sparse_initializer:
+            constants[text(sparse.values.name)] = self._tensor(text(sparse.values.name), sparse)
+        inputs = tuple(text(x.name) for x in proto.input if text(x.name) not in constants)
+        graph = self._body(inputs, tuple(text(y.name) for y in proto.output), constants, proto.node, context)
+        return replace(graph, output_infos=tuple(map(_declared_info, proto.output)))
+
+    def _body(
+        self,
+        inputs: tuple[str, ...],
+        outputs: tuple[str, ...],
+        constants: dict[str, Array],
+        protos: Sequence[Message],
+        context: _Context,
+    ) -> Graph:
+        if context.depth > _MAX_NESTING:
+            raise ModelError(f"subgraphs and functions are nested more than {_MAX_NESTING} deep")
+        nodes, defined = [], [*inputs, *constants]
+        for proto in protos:
+            name = context.prefix + text(proto.name or (proto.output[0] if proto.output else ""))
+            defined += map(text, proto.output)
+            try:
+                if proto.op_type == "Constant" and not _domain(proto):
+                    constants.update(self._constant(proto, context))
+                else:
+                    nodes.append(self._node(proto, name, context))
+            except ModelError as error:
+                raise ModelError(f"{text(proto.op_type)!r} node {name!r}: {error}") from None
+        local = {""}
+        for name in filter(None, defined):
+            if name in local:
+                raise ModelError(f"tensor {name!r} is given a value twice")
+            local.add(name)
+        reads = dict.fromkeys([*(name for node in nodes for name in node.reads), *outputs])
+        described = {name: (TensorInfo(array.shape, array.dtype), array) for name, array in constants.items()}
+        return Graph(inputs, outputs, described, _sorted(nodes), tuple(name for name in reads if name not in local))
+
+    def _tensor(self, name: str, proto: Message, raw: memoryview | None = None) -> Array:
+        try:
+            if not hasattr(proto, "data_type"):
+                return read_sparse_tensor(proto, self._folder)
+            if proto.data_type in WIDENED:
+                self._widened[name] = type_name(proto.data_type)
+            return read_tensor(proto, self._folder, raw)
+        except UnsupportedError as error:
+            self.refuse(str(error), f"tensor {name!r}")
+            return _PLACEHOLDER
+
+    def _constant(self, proto: Message, context: _Context) -> dict[str, Array]:
+        attributes = _attributes(proto, context)
+        if len(attributes) != 1 or len(proto.output) != 1:
+            raise ModelError("expected one value and one output")
+        ((kind, attribute),), name = attributes.items(), text(proto.output[0])
+        if attribute.type in (attribute.TENSOR, attribute.SPARSE_TENSOR):
+            return {name: self._tensor(name, attribute.t if attribute.HasField("t") else attribute.sparse_tensor)}
+        if kind in _CONSTANT_TYPES and attribute.type in (
+            attribute.INT,
+            attribute.INTS,
+            attribute.FLOAT,
+            attribute.FLOATS,
+        ):
+            return {name: read_only(np.array(self._value(attribute, context)).astype(_CONSTANT_TYPES[kind]))}
+        self.refuse(f"Constant with attribute {kind!r}", f"tensor {name!r}")
+        return {name: _PLACEHOLDER}
+
+    def _node(self, proto: Message, name: str, context: _Context) -> Node:
+        domain, attributes = _domain(proto), _attributes(proto, context)
+        op_type = f"{domain}.{text(proto.op_type)}" if domain else text(proto.op_type)
+        inputs, outputs = _without_trailing_gaps(proto.input), _without_trailing_gaps(proto.output)
+        opset = context.opsets.get(domain, 1)
+
+        def refuse(what: str) -> None:
+            self.refuse(f"{op_type} with {what}", f"node {name!r}")
+
+        operator = table.find(op_type, opset)
+        if operator is None and (function := self._functions.get((domain, proto.op_type, proto.overload))):
+            body = self._function(function, attributes, replace(context, prefix=f"{name}/"))
+            return Node(name, op_type, opset, inputs, outputs, call_function, {"body": body}, True, True, inputs)
+        values = {key: self._value(attribute, context) for key, attribute in attributes.items()}
+        if operator is None:
+            version = f" of opset {opset}" if op_type in table.OPERATORS else ""
+            self.refuse(f"operator {op_type!r}{version}", f"node {name!r}")
+            return Node(name, op_type, opset, inputs, outputs, call_function, {}, True, True, inputs)
+
+        if op_type in ("Loop", "Optional", "OptionalHasElement"):
+            inputs = tuple(map(text, proto.input))
+        try:
+            operator.check_inputs(inputs)
+        except UnsupportedError as error:
+            refuse(str(error))
+        if len(outputs) > operator.most_outputs:
+            refuse(f"{len(outputs)} outputs")
+        if op_type not in _WIDENING_READERS:
+            for widened in self._widened.keys() & inputs:
+                refuse(f"element type {self._widened[widened]}")
+        arguments = operator.bind(values, refuse)
+        captures = (name for value in values.values() if isinstance(value, Graph) for name in value.captures)
+        flags = operator.takes_any_value, operator.takes_quantized
+        return Node(name, op_type, opset, inputs, outputs, operator.lower, arguments, *flags, (*inputs, *captures))
+
+    def _function(self, function: Message, attributes: Mapping[str, Message], caller: _Context) -> Graph:
+        """The function's body, with this call's attributes in place."""
+        self._function_nodes += len(function.node) + 1
+        if self._function_nodes > _MAX_FUNCTION_NODES:
+            raise ModelError(f"the model's functions expand to more than {_MAX_FUNCTION_NODES} nodes")
+        arguments = {text(default.name): default for default in function.attribute_proto} | dict(attributes)
+        context = _Context(
+            {**caller.opsets, **_opsets(function.opset_import)}, arguments, caller.prefix, caller.depth + 1
+        )
+        body = self._body(
+            tuple(map(text, function.input)), tuple(map(text, function.output)), {}, function.node, context
+        )
+        if body.captures:
+            raise ModelError(f"its function uses {body.captures[0]!r}, which nothing gives")
+        return body
+
+    def _value(self, attribute: Message, context: _Context) -> Any:
+        match attribute.type:
+            case attribute.INT:
+                return attribute.i
+            case attribute.INTS:
+                return tuple(attribute.ints)
+            case attribute.FLOAT:
+                return attribute.f
+            case attribute.FLOATS:
+                return tuple(attribute.floats)
+            case attribute.STRING:
+                return text(attribute.s)
+            case attribute.STRINGS:
+                return tuple(map(text, attribute.strings))
+            case attribute.TENSOR:
+                if attribute.t.data_type in WIDENED:
+                    self.refuse(f"element type {type_name(attribute.t.data_type)}", f"attribute {attribute.name!r}")
+                return self._tensor(text(attribute.t.name or attribute.name), attribute.t)
+            case attribute.GRAPH:
+                return self._graph(attribute.g, replace(context, depth=context.depth + 1))
+        return None
+
+
+def _attributes(node: Message, context: _Context) -> dict[str, Message]:
+    """A node's attributes, with references replaced by the arguments of the function call that it is in."""
+    resolved = ((a.name, context.arguments.get(a.ref_attr_name) if a.ref_attr_name else a) for a in node.attribute)
+    return {text(name): attribute for name, attribute in resolved if attribute is not None}
+
+
+def _sorted(nodes: list[Node]) -> list[Node]:
+    """The standard asks for sorted nodes, but tools that edit graphs do not all keep them so."""
+    producers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
+    needs = {index: [producers[name] for name in node.reads if name in producers] for index, node in enumerate(nodes)}
+    if all(earlier < index for index, needed in needs.items() for earlier in needed):
+        return nodes
+    try:
+        return [nodes[index] for index in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError as error:
+        raise ModelError(f"{nodes[error.args[1][0]]} depends on its own output") from None

@@ -1,0 +1,96 @@
+"""ONNX's protobuf messages, without the cost of importing `onnx` or of copying the weights."""
+
+import functools
+import importlib.util
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from google.protobuf.message import DecodeError
+
+from ulna.errors import ModelError, UnsupportedError
+
+Message: TypeAlias = Any
+
+_GRAPH_FIELD, _INITIALIZER_FIELD, _RAW_DATA_FIELD = 7, 5, 9
+_VARINT, _LENGTH_DELIMITED = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}
+
+
+@functools.cache
+def messages() -> Any:
+    """The `onnx` package's generated module alone. Protobuf hands the same classes to a real `import onnx`."""
+    package = importlib.util.find_spec("onnx")
+    if package is None or package.origin is None:
+        raise UnsupportedError("reading ONNX files needs the `onnx` package, which is not installed")
+    spec = importlib.util.spec_from_file_location("onnx_ml_pb2", Path(package.origin).with_name("onnx_ml_pb2.py"))
+    assert spec
+    assert spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def parse_model(data: bytes) -> tuple[Message, list[tuple[Message, memoryview | None]]]:
+    """A ModelProto without its graph's initializers, and each of those with a view of its raw data.
+
+    Protobuf would copy the weights twice, once into the message and once out of it.
+    """
+    model = messages().ModelProto()
+    initializers = []
+    try:
+        graphs = _merge_all_but(_GRAPH_FIELD, model, memoryview(data))
+        for graph in graphs:
+            for encoded in _merge_all_but(_INITIALIZER_FIELD, model.graph, graph):
+                tensor = messages().TensorProto()
+                raw_data = _merge_all_but(_RAW_DATA_FIELD, tensor, encoded)
+                initializers.append((tensor, raw_data[-1] if raw_data else None))
+    except EOFError:
+        if model.ir_version and data[0] == 8:
+            raise ModelError(
+                f"the ONNX file is truncated or corrupt: a field runs past its {len(data)} bytes"
+            ) from None
+        graphs = []
+    except (DecodeError, UnicodeDecodeError):
+        if model.ir_version and data[0] == 8:
+            raise ModelError("the ONNX file is corrupt: protobuf cannot decode it") from None
+        graphs = []
+    if not graphs:
+        raise ModelError(f"expected a TFLite or ONNX model, found a file that starts with {bytes(data[:16])!r}")
+    return model, initializers
+
+
+def _merge_all_but(number: int, message: Message, encoded: memoryview) -> list[memoryview]:
+    """Decodes the other fields into `message`, and returns the contents of those with this number."""
+    withheld = []
+    merged = position = 0
+    while position < len(encoded):
+        start = position
+        tag, position = _varint(encoded, position)
+        if tag & 7 == _LENGTH_DELIMITED:
+            size, position = _varint(encoded, position)
+        elif tag & 7 == _VARINT and tag:
+            size, position = 0, _varint(encoded, position)[1]
+        elif tag & 7 in _FIXED_SIZES:
+            size = _FIXED_SIZES[tag & 7]
+        else:
+            raise DecodeError
+        position += size
+        if tag == number << 3 | _LENGTH_DELIMITED:
+            if merged < start:
+                message.MergeFromString(encoded[merged:start])
+            withheld.append(encoded[position - size : position])
+            merged = position
+    if position > len(encoded):
+        raise EOFError
+    message.MergeFromString(encoded[merged:])
+    return withheld
+
+
+def _varint(encoded: memoryview, position: int) -> tuple[int, int]:
+    """The number at `position`, and the position after it."""
+    value = 0
+    for index, byte in enumerate(encoded[position : position + 10]):
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return value, position + index + 1
+    raise EOFError

@@ -1,0 +1,126 @@
+"""The table of operators.
+
+An operator is a function from a Scope and the node's inputs to its outputs. Its keyword-only parameters are the
+attributes that it reads, in snake case, and their annotations say which values it takes. So a node is checked
+against the signature when the file is read, long before any shape is known.
+"""
+
+import functools
+import inspect
+import types
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, TypeVar
+
+import numpy as np
+
+from ulna.errors import ModelError, UnsupportedError
+from ulna.formats.onnx.tensors import element_type
+from ulna.graph.nodes import Tensor
+from ulna.tensor import Array, DType
+
+Ints: TypeAlias = tuple[int, ...]
+Floats: TypeAlias = tuple[float, ...]
+F = TypeVar("F", bound=Callable[..., Any])
+
+NEWEST_OPSET = 29
+
+
+@dataclass(frozen=True)
+class Operator:
+    lower: Callable[..., Any]
+    since: int
+    takes_quantized: bool
+    most_outputs: int
+
+    @functools.cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.lower).parameters.values())[1:]
+
+    @functools.cached_property
+    def _inputs(self) -> list[inspect.Parameter]:
+        return [p for p in self._parameters if p.kind is not p.KEYWORD_ONLY]
+
+    @functools.cached_property
+    def _attributes(self) -> dict[str, inspect.Parameter]:
+        return {p.name.replace("_", ""): p for p in self._parameters if p.kind is p.KEYWORD_ONLY}
+
+    @functools.cached_property
+    def takes_any_value(self) -> bool:
+        return any(p.annotation not in (p.empty, Tensor, Tensor | None) for p in self._inputs)
+
+    def check_inputs(self, names: tuple[str, ...]) -> None:
+        parameters = self._inputs
+        if parameters and parameters[-1].kind is inspect.Parameter.VAR_POSITIONAL:
+            parameters = parameters[:-1] + parameters[-1:] * (len(names) + 1 - len(parameters))
+        if len(names) > len(parameters):
+            raise UnsupportedError(f"{len(names)} inputs (at most {len(parameters)} are supported)")
+        for index, parameter in enumerate(parameters):
+            given = index < len(names) and names[index]
+            if parameter.annotation is None and given:
+                raise UnsupportedError(f"input {parameter.name!r}")
+            optional = parameter.default is None or type(None) in typing.get_args(parameter.annotation)
+            if not given and not (optional and (index < len(names) or parameter.default is None)):
+                raise ModelError(f"input {index} is missing")
+
+    def bind(self, attributes: Mapping[str, Any], refuse: Callable[[str], None]) -> dict[str, Any]:
+        """The attributes as keyword arguments."""
+        unbound, arguments = dict(self._attributes), {}
+        for name, value in attributes.items():
+            parameter = unbound.pop(name.replace("_", "").lower(), None)
+            try:
+                if parameter is None:
+                    raise UnsupportedError("")
+                arguments[parameter.name] = _converted(value, parameter.annotation)
+            except UnsupportedError as error:
+                refuse(f"attribute {name!r}" + (f" = {error}" if str(error) else ""))
+            except ModelError as error:
+                raise ModelError(f"attribute {name!r}: {error}") from None
+        for parameter in unbound.values():
+            if parameter.default is parameter.empty:
+                raise ModelError(f"attribute {parameter.name!r} is missing")
+        return arguments
+
+
+def _converted(value: Any, annotation: Any) -> Any:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (types.UnionType, typing.Union):
+        return _converted(value, arguments[0])
+    if annotation == DType:
+        return element_type(_converted(value, int))
+    if origin is Literal:
+        if _converted(value, type(arguments[0])) not in arguments:
+            raise UnsupportedError(repr(value))
+        return value
+    if annotation in (bool, float) and isinstance(value, int):
+        return annotation(value)
+    expected = np.ndarray if annotation == Array else origin or annotation
+    if not isinstance(value, expected):
+        raise ModelError(f"expected {expected.__name__}, found {type(value).__name__}")
+    return tuple(_converted(item, arguments[0]) for item in value) if origin is tuple else value
+
+
+#: By name, with any domain before it. An operator whose meaning changed has several versions, newest first.
+OPERATORS: dict[str, list[Operator]] = {}
+
+
+def operator(*names: str, since: int = 1, quantized: bool = False, outputs: int = 1) -> Callable[[F], F]:
+    """Registers a function for opsets from `since` on, for nodes with at most `outputs` outputs.
+
+    To ONNX a quantised tensor is plain integers. Only operators marked `quantized` see the Quantization that a
+    tensor carries, and they must not let it change their result. An input annotated `None` is refused.
+    """
+
+    def register(lower: F) -> F:
+        for name in names:
+            versions = OPERATORS.setdefault(name, [])
+            versions.append(Operator(lower, since, quantized, outputs))
+            versions.sort(key=lambda version: -version.since)
+        return lower
+
+    return register
+
+
+def find(name: str, opset: int) -> Operator | None:
+    return next((version for version in OPERATORS.get(name, ()) if version.since <= opset), None)

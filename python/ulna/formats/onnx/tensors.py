@@ -1,0 +1,133 @@
+"""Element types, and the arrays that TensorProtos hold or point to."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from ulna.errors import ModelError, UnsupportedError
+from ulna.formats.onnx.schema import Message, messages
+from ulna.tensor import Array, DataType, DType
+
+_TYPES = {
+    1: DataType.FLOAT32,
+    2: DataType.UINT8,
+    3: DataType.INT8,
+    4: DataType.UINT16,
+    5: DataType.INT16,
+    6: DataType.INT32,
+    7: DataType.INT64,
+    9: DataType.BOOL,
+    10: DataType.FLOAT16,
+    11: DataType.FLOAT64,
+    12: DataType.UINT32,
+    13: DataType.UINT64,
+}
+_BFLOAT16 = 16
+_PACKED = {21: (4, DataType.UINT8), 22: (4, DataType.INT8), 25: (2, DataType.UINT8), 26: (2, DataType.INT8)}
+#: Types that Ulna lacks, but whose constants it reads into a wider type.
+WIDENED = {_BFLOAT16, *_PACKED}
+_TYPED_FIELDS = {"float32": "float_data", "float64": "double_data", "int64": "int64_data"}
+_TYPED_FIELDS |= {"uint32": "uint64_data", "uint64": "uint64_data"}
+# Views of the file fall at any address. Up to this size an aligned copy costs nothing.
+_COPIED_BYTES = 4096
+_MAX_RANK = 32
+_MAX_SPARSE_ELEMENTS = 2**28
+
+
+def type_name(code: int) -> str:
+    types = messages().TensorProto.DataType
+    return str(types.Name(code)).lower() if code in types.values() else f"number {code}"
+
+
+def element_type(code: int) -> DType:
+    if code not in _TYPES:
+        raise UnsupportedError(f"element type {type_name(code)}")
+    return _TYPES[code]
+
+
+def read_tensor(proto: Message, folder: Path | None, raw: memoryview | None = None) -> Array:
+    """A read-only array, which is a view of `raw` if that is large."""
+    shape, code = _shape(proto), proto.data_type
+    count = math.prod(shape)
+    if code in _PACKED:
+        bits, dtype = _PACKED[code]
+        packed = _elements(proto, DataType.UINT8, -(-count * bits // 8), folder, raw)
+        # Shifting each field to the top of its byte and back extends the sign of a signed type.
+        tops = packed[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+        array = (tops.view(dtype) >> (8 - bits)).ravel()[:count]
+    elif code == _BFLOAT16:
+        array = (_elements(proto, DataType.UINT16, count, folder, raw).astype(np.uint32) << 16).view(np.float32)
+    elif element_type(code) == DataType.BOOL:
+        array = _elements(proto, DataType.UINT8, count, folder, raw) != 0
+    else:
+        array = _elements(proto, element_type(code), count, folder, raw)
+    return read_only(array.reshape(shape))
+
+
+def read_sparse_tensor(proto: Message, folder: Path | None) -> Array:
+    values, indices = read_tensor(proto.values, folder), read_tensor(proto.indices, folder)
+    shape = _shape(proto)
+    if math.prod(shape) > _MAX_SPARSE_ELEMENTS:
+        raise ModelError(f"sparse tensor {proto.values.name!r} has over {_MAX_SPARSE_ELEMENTS} elements")
+    dense = np.zeros(shape, values.dtype)
+    try:
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)] = values
+    except (IndexError, TypeError, ValueError):
+        raise ModelError(f"the indices of sparse tensor {proto.values.name!r} do not fit {list(shape)}") from None
+    return read_only(dense)
+
+
+def read_only(array: Array) -> Array:
+    array.flags.writeable = False
+    return array
+
+
+def _shape(proto: Message) -> tuple[int, ...]:
+    shape = tuple(proto.dims)
+    if len(shape) > _MAX_RANK or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56:
+        raise ModelError(f"a tensor has the impossible shape {list(shape)}")
+    return shape
+
+
+def _elements(proto: Message, dtype: DType, count: int, folder: Path | None, raw: bytes | memoryview | None) -> Array:
+    size = count * dtype.itemsize
+    if proto.data_location == proto.EXTERNAL:
+        raw = _external_data(proto, size, folder)
+    elif raw is None and proto.HasField("raw_data"):
+        raw = proto.raw_data
+    if raw is None:
+        listed = getattr(proto, _TYPED_FIELDS.get(dtype.name, "int32_data"))
+        if len(listed) != count:
+            raise ModelError(f"tensor {proto.name!r}: expected {count} elements, found {len(listed)}")
+        if dtype == DataType.FLOAT16:
+            return np.array(listed).astype(np.uint16).view(dtype)
+        return np.array(listed).astype(dtype, copy=False)
+    if len(raw) != size:
+        raise ModelError(f"tensor {proto.name!r}: expected {size} bytes, found {len(raw)}")
+    array = np.frombuffer(raw, dtype)
+    return array.copy() if size <= _COPIED_BYTES else array
+
+
+def _external_data(proto: Message, size: int, folder: Path | None) -> bytes:
+    entries = {entry.key: entry.value for entry in proto.external_data}
+    location = entries.get("location", "")
+    where = f"tensor {proto.name!r} is stored in {location!r}"
+    if folder is None:
+        raise ModelError(f"{where}: load the model by its path, so that the file can be found beside it")
+    try:
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
+        path = (folder / location).resolve()
+        if Path(location).is_absolute() or not path.is_relative_to(folder.resolve()):
+            raise ModelError(f"{where}, which is outside the model's folder (links are followed)")
+        if not path.is_file():
+            raise ModelError(f"{where}, but the model's folder has no such file")
+        if length != size:
+            raise ModelError(f"{where}: expected {size} bytes, found a length of {length}")
+        if not 0 <= offset <= path.stat().st_size - size:
+            raise ModelError(f"{where}, which is too short for {size} bytes at offset {offset}")
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+    except (OSError, RuntimeError, TypeError, ValueError) as error:
+        raise ModelError(f"{where}, which cannot be read: {error}") from None
