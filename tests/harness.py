@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import ulna
+from ulna.backends.machine import supported_isas
 
 
 class Engine(NamedTuple):
@@ -26,7 +27,7 @@ class Engine(NamedTuple):
 
 
 REFERENCE = Engine("CpuRef")
-FAST_ENGINES = []
+FAST_ENGINES = [Engine("CpuAcc", isa) for isa in supported_isas()]
 ENGINES = [REFERENCE, *FAST_ENGINES]
 
 

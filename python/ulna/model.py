@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ from ulna.formats import ModelFile, parse
 from ulna.formats.source import Cut, KnownValues, Source, TensorSpec
 from ulna.optimizer import optimize_in_context
 from ulna.optimizer.placement import DEFAULT_BACKENDS, Placement, resolve_backends
+from ulna.profiling import current_profiler
 from ulna.runtime import LoadedNetwork
 from ulna.runtime.arrays import input_arrays
 from ulna.runtime.state import State
@@ -62,11 +63,17 @@ class Model:
         self._stages: OrderedDict[Hashable, _Stage] = OrderedDict()
         self._stages_lock = threading.Lock()
         self._latest: list[_Stage] = []
+        self._try_latest: Callable[[Any], dict[str, Array] | None] = lambda inputs: None
         if (shapes := source.default_shapes) is not None:
             try:
-                self._latest = [self._stage(shapes, None, [])]
+                self._remember([self._stage(shapes, None, [])], None)
             except InvalidArgumentError as error:
                 raise ModelError(str(error)) from None
+
+    @property
+    def isa(self) -> str:
+        """The instruction set that CpuAcc uses, such as "avx2"."""
+        return self._context.isa
 
     @property
     def threads(self) -> int:
@@ -78,7 +85,7 @@ class Model:
         if not self._latest:
             shapes = {spec.name: tuple(n or 1 for n in spec.shape or ()) for spec in self.inputs}
             try:
-                self._latest = [self._stage(shapes, None, [])]
+                self._remember([self._stage(shapes, None, [])], None)
             except InvalidArgumentError as error:
                 raise InvalidArgumentError(f"placement depends on the input shapes, so run first ({error})") from None
         return [layer for stage in self._latest for layer in stage.network.placement]
@@ -92,7 +99,18 @@ class Model:
 
         `inputs` is a dict of arrays by name, or one array for a model with one input.
         """
-        feed = input_arrays(inputs, self._input_dtypes)
+        if outputs is None and current_profiler.get() is None and (results := self._try_latest(inputs)) is not None:
+            return results
+        return self._run_stages(input_arrays(inputs, self._input_dtypes), outputs)
+
+    def _remember(self, stages: list[_Stage], outputs: tuple[str, ...] | None) -> None:
+        """The next run most likely has the same shapes, and can then go straight to the native call."""
+        self._latest = stages
+        if outputs is None and len(stages) == 1 and stages[0].cut is None:
+            call = stages[0].network.try_native
+            self._try_latest = self._state.taking_turns(call) if self._state.cells else call
+
+    def _run_stages(self, feed: dict[str, Array], outputs: Sequence[str] | None) -> dict[str, Array]:
         shapes = {name: array.shape for name, array in feed.items()}
         names = None if outputs is None else _output_names(outputs)
         stages = [self._stage(shapes, names, [])]
@@ -102,7 +120,7 @@ class Model:
                 network, cut = stages[-1].network, stages[-1].cut
                 results = network.run({name: feed[name] for name in network.inputs})
                 if cut is None:
-                    self._latest = stages
+                    self._remember(stages, names)
                     return results
                 feed |= results
                 known.append(KnownValues(cut, tuple(results[name] for name in cut.needed)))

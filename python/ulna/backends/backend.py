@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from ulna import _native
 from ulna.backends.context import LoadContext
 from ulna.backends.queue import QueueDescriptor, WorkloadInfo
 from ulna.backends.workload import Workload
@@ -26,6 +27,9 @@ class Support:
 
 class Program(ABC):
     """Consecutive workloads of one backend, run in one call."""
+
+    #: Set where the program is all native steps, so that a network of nothing else can run with no Python at all.
+    native: _native.Program | None = None
 
     @abstractmethod
     def run(self, slots: list[Array]) -> None:

@@ -9,11 +9,9 @@ import numpy as np
 
 from ulna.backends.context import LoadContext
 from ulna.errors import InvalidArgumentError
+from ulna.graph.memory_plan import ALIGNMENT
 from ulna.graph.nodes import Tensor
 from ulna.tensor import Array, TensorInfo
-
-#: Buffers start on a cache line, so that no full-width vector access straddles two.
-ALIGNMENT = 64
 
 
 def aligned_bytes(size: int) -> Array:

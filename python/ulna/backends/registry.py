@@ -11,6 +11,7 @@ _ENTRY_POINT_GROUP = "ulna.backends"
 
 # Imported on first use, so that a model pays only for the backends that it names.
 _BUILT_IN = {
+    "CpuAcc": "ulna.backends.cpu:CpuBackend",
     "CpuRef": "ulna.backends.reference:RefBackend",
 }
 

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ulna.backends.handles import ALIGNMENT, TensorHandle
+from ulna.backends.handles import TensorHandle
 from ulna.backends.queue import QueueDescriptor, WorkloadInfo
 from ulna.errors import InvalidArgumentError, UnsupportedError
+from ulna.graph.memory_plan import ALIGNMENT
 from ulna.profiling import Event, current_profiler
 
 #: Called after an execution, for each output, with the workload's guid, the output's slot and its handle.

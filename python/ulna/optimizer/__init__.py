@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ulna.backends import Backend, LoadContext
 from ulna.graph.builder import Builder
+from ulna.graph.copy_results import copy_results
 from ulna.graph.network import Network
-from ulna.optimizer.copy_results import copy_results
 from ulna.optimizer.passes import simplify
 from ulna.optimizer.placement import DEFAULT_BACKENDS, Placement, place, resolve_backends
 

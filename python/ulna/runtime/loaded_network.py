@@ -1,12 +1,13 @@
 """An optimised network with its workloads made and its memory planned."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
+from ulna import _native
 from ulna.backends import (
     ConstantTensorHandle,
     ExecutionData,
@@ -20,10 +21,11 @@ from ulna.backends.handles import PlannedTensorHandle, aligned_bytes
 from ulna.backends.queue import queue_descriptor
 from ulna.backends.workload import DebugCallback
 from ulna.errors import InvalidArgumentError
+from ulna.graph.memory_plan import ARENA, plan_memory
 from ulna.graph.nodes import Tensor
 from ulna.optimizer import OptimizedNetwork
+from ulna.profiling import current_profiler
 from ulna.runtime.arrays import input_arrays
-from ulna.runtime.memory_plan import ARENA, plan_memory
 from ulna.runtime.state import State
 from ulna.tensor import Array
 
@@ -71,6 +73,16 @@ class LoadedNetwork:
             workloads = [workload for _, workload in run]
             program = backends[backend_id].join(workloads)
             self._parts += [program] if program else workloads
+        #: Runs on exactly the right arrays with no Python, or returns None. It takes no lock and records no events.
+        self.try_native = self._native_call(optimized.context.threads)
+
+    def _native_call(self, threads: int) -> Callable[[Any], dict[str, Array] | None]:
+        program = self._parts[0] if len(self._parts) == 1 else None
+        if not isinstance(program, Program) or program.native is None:
+            return lambda inputs: None
+        inputs, outputs = ([(name, i.dtype, i.shape) for name, i in io.items()] for io in (self.inputs, self.outputs))
+        variables, commits = [c.current for c in self._cells], [(c.next, c.current) for c in self._assigned]
+        return _native.Call(program.native, threads, inputs, variables, outputs, commits).run
 
     def _create_workloads(self, optimized: OptimizedNetwork, slots: list[Array]) -> list[Workload]:
         def handle(tensor: Tensor) -> TensorHandle:
@@ -106,11 +118,18 @@ class LoadedNetwork:
 
     def run(self, inputs: Any, working_memory: WorkingMemory | None = None) -> dict[str, Array]:
         """New arrays by output name. Without a `working_memory`, the run borrows one from the network."""
+        is_plain = working_memory is None and not self._debugging and current_profiler.get() is None
+        if is_plain and not self._cells and (outputs := self.try_native(inputs)) is not None:
+            return outputs
         arrays = input_arrays(inputs, self._input_dtypes)
         for name, info in self.inputs.items():
             if arrays[name].shape != info.shape:
                 found = list(arrays[name].shape)
                 raise InvalidArgumentError(f"input {name!r}: expected shape {list(info.shape)}, found {found}")
+        if is_plain:
+            with self._state.lock if self._cells else nullcontext():
+                if (outputs := self.try_native(arrays)) is not None:
+                    return outputs
         if working_memory is not None:
             if working_memory._owner is not self:
                 raise InvalidArgumentError("the working memory belongs to another network")

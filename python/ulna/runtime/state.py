@@ -1,13 +1,17 @@
 """Variables that carry from run to run."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ulna.errors import InvalidArgumentError
 from ulna.graph.network import Variable
 from ulna.tensor import Array
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,15 @@ class State:
             shapes = f"{list(cell.current.shape)}, and these inputs would make it {list(initial.shape)}"
             raise InvalidArgumentError(f"variable {name!r} has shape {shapes}")
         return cell
+
+    def taking_turns(self, function: Callable[[Any], T]) -> Callable[[Any], T]:
+        lock = self.lock
+
+        def locked(argument: Any) -> T:
+            with lock:
+                return function(argument)
+
+        return locked
 
     def reset(self) -> None:
         with self.lock:

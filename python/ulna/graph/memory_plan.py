@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ulna.backends.handles import ALIGNMENT
 from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Concat
 from ulna.layers.base import Movement
 
 ARENA = 0
+#: Buffers start on a cache line, so that no full-width vector access straddles two.
+ALIGNMENT = 64
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,21 @@
+#include "bindings/bindings.h"
+#include "runtime/error.h"
+
+static void raise_in_python(const char* type, const char* message) {
+  pybind11::set_error(pybind11::module_::import("ulna.errors").attr(type), message);
+}
+
+PYBIND11_MODULE(_native, module) {
+  pybind11::register_local_exception_translator([](std::exception_ptr exception) {
+    try {
+      std::rethrow_exception(exception);
+    } catch (const ulna::InvalidArgumentError& error) {
+      raise_in_python("InvalidArgumentError", error.what());
+    } catch (const ulna::BackendError& error) {
+      raise_in_python("BackendError", error.what());
+    } catch (const std::bad_alloc&) {
+      raise_in_python("BackendError", "out of memory");
+    }
+  });
+  for (const ulna::Binder bind : ulna::binders()) bind(module);
+}

@@ -1,0 +1,35 @@
+// The failures that native code reports. The bindings turn them into the Python exceptions of the same names.
+#pragma once
+
+#include <cstddef>
+#include <stdexcept>
+#include <string>
+
+namespace ulna {
+
+struct InvalidArgumentError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct BackendError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+inline void require(bool condition, const char* message) {
+  if (!condition) throw InvalidArgumentError(message);
+}
+
+// Sizes stay below this, so that adding a few of them cannot overflow.
+inline constexpr size_t kMaxSize = size_t{1} << 48;
+
+// The product of sizes, or an error where it would be absurdly large.
+template <class... Sizes>
+size_t product(Sizes... sizes) {
+  size_t result = 1;
+  const bool fits =
+      (... && (!__builtin_mul_overflow(result, static_cast<size_t>(sizes), &result) && result < kMaxSize));
+  require(fits, "a tensor is too large");
+  return result;
+}
+
+}  // namespace ulna

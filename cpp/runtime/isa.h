@@ -1,0 +1,53 @@
+// The instruction sets that kernels are built for, and the way from one of them to its kernels.
+#pragma once
+
+namespace ulna {
+
+// From slowest to fastest: X(name, the set that it adds a dot product to, or itself).
+#if defined(__x86_64__)
+#define ULNA_FOR_EACH_ISA(X) \
+  X(portable, portable) X(avx2, avx2) X(avxvnni, avx2) X(avx512, avx512) X(avx512vnni, avx512)
+#else
+#define ULNA_FOR_EACH_ISA(X) X(portable, portable)
+#endif
+
+#define ULNA_NAME(name, base) name,
+enum class Isa { ULNA_FOR_EACH_ISA(ULNA_NAME) };
+#undef ULNA_NAME
+
+#define ULNA_VALUE(name, base) Isa::name,
+inline constexpr Isa kAllIsas[] = {ULNA_FOR_EACH_ISA(ULNA_VALUE)};
+#undef ULNA_VALUE
+
+const char* name_of(Isa isa);
+
+// Whether this CPU and its operating system can run the set.
+bool is_supported(Isa isa);
+
+// A kernel file ends by defining this for its table of function pointers, with ULNA_KERNEL_TABLE.
+template <class Table, Isa isa>
+const Table& kernel_table();
+
+// Tables of the kernels under kernels/dot/ derive from this.
+struct UsesDotProduct {};
+
+template <class Table>
+const Table& kernels_for(Isa isa) {
+  switch (isa) {
+#define ULNA_CASE(name, base) \
+  case Isa::name:             \
+    return kernel_table<Table, __is_base_of(UsesDotProduct, Table) ? Isa::name : Isa::base>();
+    ULNA_FOR_EACH_ISA(ULNA_CASE)
+#undef ULNA_CASE
+  }
+  __builtin_unreachable();
+}
+
+}  // namespace ulna
+
+// Used at global scope, in a file compiled per instruction set, with a constant of type Table.
+#define ULNA_KERNEL_TABLE(Table, table)                                       \
+  template <>                                                                 \
+  const ulna::Table& ulna::kernel_table<ulna::Table, ulna::Isa::ULNA_ISA>() { \
+    return ulna::ULNA_ISA::table;                                             \
+  }

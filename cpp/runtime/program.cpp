@@ -1,0 +1,65 @@
+#include "runtime/program.h"
+
+#include <alloca.h>
+
+#include <chrono>
+
+namespace ulna {
+
+void Program::append(std::shared_ptr<const Step> step, const std::vector<Place>& places, std::string label) {
+  const size_t inputs = step->input_bytes.size();
+  require(places.size() == inputs + step->output_bytes.size(), "a step was given the wrong number of operands");
+  require(places.size() <= kMostOperands, "a step has too many operands");
+  std::vector<SlotUse> uses = slot_uses_;
+  for (size_t index = 0; index < places.size(); ++index) {
+    const Place& place = places[index];
+    const bool written = index >= inputs;
+    const size_t bytes = written ? step->output_bytes[index - inputs] : step->input_bytes[index];
+    if (place.constant) {
+      require(!written && place.constant.count >= bytes, "a constant does not fit its operand");
+      continue;
+    }
+    require(place.slot <= kMostOperands && place.offset < kMaxSize, "an operand's place is out of range");
+    uses.resize(greater(uses.size(), place.slot + 1));
+    uses[place.slot] = {greater(uses[place.slot].bytes, place.offset + bytes), uses[place.slot].written || written};
+  }
+
+  slot_uses_ = std::move(uses);
+  for (const Place& place : places) {
+    if (place.constant) owners_.push_back(place.constant.owner);
+    addresses_.push_back(place.constant ? Address{kAbsolute, reinterpret_cast<uintptr_t>(place.constant.data())}
+                                        : Address{place.slot, place.offset});
+  }
+  scratch_bytes_ = greater(scratch_bytes_, round_up(step->scratch_bytes, kCacheLine));
+  shared_bytes_ = greater(shared_bytes_, round_up(step->shared_bytes, kCacheLine));
+  most_operands_ = greater(most_operands_, places.size());
+  entries_.push_back({step.get(), places.size()});
+  labels_.push_back(std::move(label));
+  owners_.push_back(std::move(step));
+}
+
+void Program::run(std::byte* const* slots, const Context& context, double* seconds) const {
+  using Clock = std::chrono::steady_clock;
+  auto** operands = static_cast<std::byte**>(alloca((most_operands_ + 1) * sizeof(std::byte*)));
+  const Address* address = addresses_.data();
+  Clock::time_point start = seconds ? Clock::now() : Clock::time_point{};
+  size_t index = 0;
+  try {
+    for (; index < entries_.size(); ++index) {
+      for (size_t operand = 0; operand < entries_[index].operands; ++operand, ++address) {
+        operands[operand] = address->slot == kAbsolute ? reinterpret_cast<std::byte*>(address->offset)
+                                                       : slots[address->slot] + address->offset;
+      }
+      entries_[index].step->run({operands}, context);
+      if (seconds) {
+        const Clock::time_point end = Clock::now();
+        seconds[index] = std::chrono::duration<double>(end - start).count();
+        start = end;
+      }
+    }
+  } catch (const InvalidArgumentError& error) {
+    throw InvalidArgumentError(labels_[index] + ": " + error.what());
+  }
+}
+
+}  // namespace ulna

@@ -1,0 +1,59 @@
+// Steps in order, with the places of their operands in a slot table.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/step.h"
+
+namespace ulna {
+
+class Program {
+ public:
+  // An offset into one of the slots, or else a constant.
+  struct Place {
+    size_t slot = 0, offset = 0;
+    Constant<std::byte> constant;
+  };
+
+  struct SlotUse {
+    size_t bytes = 0;
+    bool written = false;
+  };
+
+  // Limits slots too. Addresses of both are gathered on the stack.
+  static constexpr size_t kMostOperands = 16384;
+
+  // `label` names the step in errors.
+  void append(std::shared_ptr<const Step> step, const std::vector<Place>& places, std::string label);
+
+  // The caller has checked its slots against `slot_uses`, and gives a context with the scratch and shared memory
+  // below. If `seconds` is given, it receives each step's duration.
+  void run(std::byte* const* slots, const Context& context, double* seconds = nullptr) const;
+
+  size_t size() const { return entries_.size(); }
+  const std::vector<SlotUse>& slot_uses() const { return slot_uses_; }
+  size_t scratch_bytes() const { return scratch_bytes_; }
+  size_t shared_bytes() const { return shared_bytes_; }
+
+ private:
+  struct Address {
+    size_t slot;  // kAbsolute for a constant
+    uintptr_t offset;
+  };
+  struct Entry {
+    const Step* step;
+    size_t operands;
+  };
+  static constexpr size_t kAbsolute = ~size_t{0};
+
+  std::vector<Entry> entries_;
+  std::vector<Address> addresses_;
+  std::vector<std::string> labels_;
+  std::vector<std::shared_ptr<const void>> owners_;
+  std::vector<SlotUse> slot_uses_;
+  size_t scratch_bytes_ = 0, shared_bytes_ = 0, most_operands_ = 0;
+};
+
+}  // namespace ulna

@@ -1,0 +1,93 @@
+// AVX2 with FMA, and AVX-VNNI where it is enabled. portable.h says what each primitive means.
+#pragma once
+
+#include <immintrin.h>
+
+#define ULNA_VECTOR_BYTES 32
+#include "simd/types.h"
+
+namespace ulna::ULNA_ISA {
+
+inline constexpr size_t kRegisters = 16;
+inline constexpr bool kDotBytesIsSigned = false;
+
+ULNA_INLINE __m256i first_lanes(size_t count) {
+  return (__m256i)(I32{0, 1, 2, 3, 4, 5, 6, 7} < static_cast<int32_t>(count));
+}
+
+ULNA_INLINE I32 load_lanes(const void* from, size_t count) {
+  return (I32)_mm256_maskload_epi32(static_cast<const int*>(from), first_lanes(count));
+}
+
+// Masked stores take tens of cycles on AMD before Zen 4.
+ULNA_INLINE void store_lanes(void* to, I32 value, size_t count) { store_through_memory(to, value, 4 * count); }
+
+ULNA_INLINE U8 load_bytes(const void* from, size_t count) {
+  return count % 4 == 0 ? (U8)load_lanes(from, count / 4) : load_through_memory<U8>(from, count);
+}
+
+ULNA_INLINE void store_bytes(void* to, U8 value, size_t count) { store_through_memory(to, value, count); }
+
+template <class T>
+ULNA_INLINE I32 widen(U8 packed) {
+  const __m128i low = _mm256_castsi256_si128((__m256i)packed);
+  if constexpr (sizeof(T) == 2) return (I32)(T(-1) < 0 ? _mm256_cvtepi16_epi32(low) : _mm256_cvtepu16_epi32(low));
+  return (I32)(T(-1) < 0 ? _mm256_cvtepi8_epi32(low) : _mm256_cvtepu8_epi32(low));
+}
+
+template <class T>
+ULNA_INLINE U8 narrow(I32 values) {
+  const __m128i low = _mm256_castsi256_si128((__m256i)values), high = _mm256_extracti128_si256((__m256i)values, 1);
+  __m128i packed = T(-1) < 0 ? _mm_packs_epi32(low, high) : _mm_packus_epi32(low, high);
+  if constexpr (sizeof(T) == 1) packed = T(-1) < 0 ? _mm_packs_epi16(packed, packed) : _mm_packus_epi16(packed, packed);
+  return (U8)_mm256_castsi128_si256(packed);
+}
+
+ULNA_INLINE F32 fma(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
+ULNA_INLINE F32 at_least(F32 x, F32 bound) { return _mm256_max_ps(bound, x); }
+ULNA_INLINE F32 at_most(F32 x, F32 bound) { return _mm256_min_ps(bound, x); }
+ULNA_INLINE F32 sqrt(F32 x) { return _mm256_sqrt_ps(x); }
+ULNA_INLINE I32 round_to_int(F32 x) { return (I32)_mm256_cvtps_epi32(x); }
+
+#ifdef __AVXVNNI__
+
+inline constexpr bool kHasDotBytes = true;
+
+// In assembly, because GCC copies the sums to another register and back around the intrinsics.
+ULNA_INLINE I32 dot_words(I32 sums, I32 a, I32 b) {
+  asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+  return sums;
+}
+
+ULNA_INLINE I32 dot_bytes(I32 sums, I32 a, I32 b) {
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+  return sums;
+}
+
+#else
+
+inline constexpr bool kHasDotBytes = false;
+
+// The empty statement stops GCC from gathering a tile's products before it adds any, which spills the sums.
+ULNA_INLINE I32 dot_words(I32 sums, I32 a, I32 b) {
+  sums = (I32)((U32)sums + (U32)_mm256_madd_epi16((__m256i)a, (__m256i)b));
+  asm("" : "+x"(sums));
+  return sums;
+}
+
+I32 dot_bytes(I32 sums, I32 a, I32 b);
+
+#endif
+
+ULNA_INLINE U8 pack_bytes(I32 a, I32 b, I32 c, I32 d, I16 offset) {
+  const auto words = [&](I32 x, I32 y) {
+    return _mm256_adds_epi16(_mm256_packs_epi32((__m256i)x, (__m256i)y), (__m256i)offset);
+  };
+  return (U8)_mm256_packus_epi16(words(a, b), words(c, d));
+}
+
+ULNA_INLINE U8 in_order(U8 packed) {
+  return (U8)_mm256_permutevar8x32_epi32((__m256i)packed, (__m256i)I32{0, 4, 1, 5, 2, 6, 3, 7});
+}
+
+}  // namespace ulna::ULNA_ISA

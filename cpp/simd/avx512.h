@@ -1,0 +1,99 @@
+// AVX-512 F, BW, DQ and VL, and VNNI where it is enabled. portable.h says what each primitive means.
+#pragma once
+
+#if defined(__GNUC__) && !defined(__clang__)
+// GCC 12 takes the deliberately undefined vectors inside its own intrinsics for mistakes.
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
+#include <immintrin.h>
+
+#define ULNA_VECTOR_BYTES 64
+#include "simd/types.h"
+
+namespace ulna::ULNA_ISA {
+
+inline constexpr size_t kRegisters = 32;
+inline constexpr bool kDotBytesIsSigned = false;
+
+ULNA_INLINE uint64_t first_bits(size_t count) { return _bzhi_u64(~uint64_t{0}, static_cast<unsigned>(count)); }
+
+ULNA_INLINE I32 load_lanes(const void* from, size_t count) {
+  return (I32)_mm512_maskz_loadu_epi32(first_bits(count), from);
+}
+ULNA_INLINE void store_lanes(void* to, I32 value, size_t count) {
+  _mm512_mask_storeu_epi32(to, first_bits(count), (__m512i)value);
+}
+ULNA_INLINE U8 load_bytes(const void* from, size_t count) {
+  return (U8)_mm512_maskz_loadu_epi8(first_bits(count), from);
+}
+ULNA_INLINE void store_bytes(void* to, U8 value, size_t count) {
+  _mm512_mask_storeu_epi8(to, first_bits(count), (__m512i)value);
+}
+
+template <class T>
+ULNA_INLINE I32 widen(U8 packed) {
+  if constexpr (sizeof(T) == 2) {
+    const __m256i low = _mm512_castsi512_si256((__m512i)packed);
+    return (I32)(T(-1) < 0 ? _mm512_cvtepi16_epi32(low) : _mm512_cvtepu16_epi32(low));
+  }
+  const __m128i low = _mm512_castsi512_si128((__m512i)packed);
+  return (I32)(T(-1) < 0 ? _mm512_cvtepi8_epi32(low) : _mm512_cvtepu8_epi32(low));
+}
+
+template <class T>
+ULNA_INLINE U8 narrow(I32 values) {
+  if constexpr (sizeof(T) == 2) return (U8)_mm512_castsi256_si512(_mm512_cvtepi32_epi16((__m512i)values));
+  return (U8)_mm512_castsi128_si512(_mm512_cvtepi32_epi8((__m512i)values));
+}
+
+ULNA_INLINE F32 fma(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
+ULNA_INLINE F32 at_least(F32 x, F32 bound) { return _mm512_max_ps(bound, x); }
+ULNA_INLINE F32 at_most(F32 x, F32 bound) { return _mm512_min_ps(bound, x); }
+ULNA_INLINE F32 sqrt(F32 x) { return _mm512_sqrt_ps(x); }
+ULNA_INLINE I32 round_to_int(F32 x) { return (I32)_mm512_cvtps_epi32(x); }
+
+#ifdef __AVX512VNNI__
+
+inline constexpr bool kHasDotBytes = true;
+
+// In assembly, because GCC copies the sums to another register and back around the intrinsics.
+ULNA_INLINE I32 dot_words(I32 sums, I32 a, I32 b) {
+  asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+}
+
+ULNA_INLINE I32 dot_bytes(I32 sums, I32 a, I32 b) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+  return sums;
+}
+
+#else
+
+inline constexpr bool kHasDotBytes = false;
+
+// The empty statement stops GCC from gathering a tile's products before it adds any, which spills the sums.
+ULNA_INLINE I32 dot_words(I32 sums, I32 a, I32 b) {
+  sums = (I32)((U32)sums + (U32)_mm512_madd_epi16((__m512i)a, (__m512i)b));
+  asm("" : "+v"(sums));
+  return sums;
+}
+
+I32 dot_bytes(I32 sums, I32 a, I32 b);
+
+#endif
+
+ULNA_INLINE U8 pack_bytes(I32 a, I32 b, I32 c, I32 d, I16 offset) {
+  const auto words = [&](I32 x, I32 y) {
+    return _mm512_adds_epi16(_mm512_packs_epi32((__m512i)x, (__m512i)y), (__m512i)offset);
+  };
+  return (U8)_mm512_packus_epi16(words(a, b), words(c, d));
+}
+
+ULNA_INLINE U8 in_order(U8 packed) {
+  const I32 sources{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  return (U8)_mm512_permutexvar_epi32((__m512i)sources, (__m512i)packed);
+}
+
+}  // namespace ulna::ULNA_ISA

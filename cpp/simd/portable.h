@@ -1,0 +1,73 @@
+// 16-byte vectors in nothing but the compiler's vector extensions. This file also says what each primitive means.
+#pragma once
+
+#define ULNA_VECTOR_BYTES 16
+#include "simd/types.h"
+
+namespace ulna::ULNA_ISA {
+
+inline constexpr size_t kRegisters = 16;
+inline constexpr bool kHasDotBytes = false;
+// Whether `dot_bytes` reads its first operand as int8 rather than uint8.
+inline constexpr bool kDotBytesIsSigned = false;
+
+// The first `count` 32-bit lanes, or bytes; `count` may be anything from 0 to all. The rest load as zero, and
+// their memory is not touched.
+ULNA_INLINE I32 load_lanes(const void* from, size_t count) { return load_through_memory<I32>(from, 4 * count); }
+ULNA_INLINE void store_lanes(void* to, I32 value, size_t count) { store_through_memory(to, value, 4 * count); }
+ULNA_INLINE U8 load_bytes(const void* from, size_t count) { return load_through_memory<U8>(from, count); }
+ULNA_INLINE void store_bytes(void* to, U8 value, size_t count) { store_through_memory(to, value, count); }
+
+// The first kLanes elements of type T, each widened to a lane; and the reverse, for values that fit T.
+template <class T>
+ULNA_INLINE I32 widen(U8 packed) {
+  return __builtin_convertvector(load<Vector<T, kLanes>>(&packed), I32);
+}
+
+template <class T>
+ULNA_INLINE U8 narrow(I32 values) {
+  U8 packed{};
+  store(&packed, __builtin_convertvector(values, Vector<T, kLanes>));
+  return packed;
+}
+
+// a * b + c, fused where the CPU can. Integer formulas must not use it.
+ULNA_INLINE F32 fma(F32 a, F32 b, F32 c) { return a * b + c; }
+
+// NaN in `x` stays NaN. NaN in `bound` gives either.
+ULNA_INLINE F32 at_least(F32 x, F32 bound) { return bound > x ? bound : x; }
+ULNA_INLINE F32 at_most(F32 x, F32 bound) { return bound < x ? bound : x; }
+
+ULNA_INLINE F32 sqrt(F32 x) {
+  for (size_t lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
+  return x;
+}
+
+// Rounds half to even. Exact up to 2^21 in magnitude; larger values, up to 2^31, give at least that magnitude.
+ULNA_INLINE I32 round_to_int(F32 x) {
+  const F32 shifted = at_most(at_least(x, splat(-0x1p21f)), splat(0x1p21f)) + 0x1.8p23f;
+  return (I32)shifted - (I32)splat(0x1.8p23f);
+}
+
+// Adds to each lane the dot product of its two int16 values in `a` and `b`.
+ULNA_INLINE I32 dot_words(I32 sums, I32 a, I32 b) {
+  const auto low = [](I32 pair) { return (I32)((U32)pair << 16) >> 16; };
+  return (I32)((U32)sums + (U32)(low(a) * low(b)) + (U32)((a >> 16) * (b >> 16)));
+}
+
+// Adds to each lane the dot product of its four bytes in `a` and its four int8 values in `b`.
+I32 dot_bytes(I32 sums, I32 a, I32 b);
+
+// Adds `offset` and saturates to uint8. Each 16 bytes of the result come from the same 16 bytes of a, b, c and d in
+// turn, which is what CPUs do quickly; `in_order` then gives all of a, all of b, and so on.
+ULNA_INLINE U8 pack_bytes(I32 a, I32 b, I32 c, I32 d, I16 offset) {
+  const auto saturate = [&](I32 x) {
+    x = (x > 255 ? 255 : x) + offset[0];
+    return (I32)narrow<uint8_t>(x < 0 ? 0 : x > 255 ? 255 : x);
+  };
+  return (U8)I32{saturate(a)[0], saturate(b)[0], saturate(c)[0], saturate(d)[0]};
+}
+
+ULNA_INLINE U8 in_order(U8 packed) { return packed; }
+
+}  // namespace ulna::ULNA_ISA

@@ -1,0 +1,1 @@
+"""Rules for the layers that have general, rather than tuned, steps."""

@@ -1,0 +1,99 @@
+"""Rules say how CpuAcc computes each kind of layer: as one native step, or as other layers."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
+
+from ulna import _native
+from ulna.backends.context import LoadContext
+from ulna.graph.builder import Builder
+from ulna.graph.nodes import Layer, Tensor
+from ulna.layers import Descriptor
+from ulna.tensor import TensorInfo
+
+D = TypeVar("D", bound=Descriptor)
+T = TypeVar("T")
+
+
+class Declined(Exception):  # noqa: N818
+    """Raised by a rule, with the reason, for a layer that it cannot take."""
+
+
+def accept_if(condition: object, reason: str) -> None:
+    if not condition:
+        raise Declined(reason)
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a rule knows of a layer besides its descriptor."""
+
+    inputs: Sequence[TensorInfo]
+    outputs: Sequence[TensorInfo]
+    #: For each input, its Tensor if it is a constant.
+    constants: Sequence[Tensor | None]
+    context: LoadContext
+
+    @classmethod
+    def of(cls, layer: Layer, context: LoadContext) -> "Site":
+        return cls(layer.input_infos, layer.output_infos, [x if x.is_constant else None for x in layer.inputs], context)
+
+    def constant(self, index: int, role: str) -> Tensor:
+        if (tensor := self.constants[index]) is None:
+            raise Declined(f"{role} must be constant")
+        return tensor
+
+    def shared(self, key: Hashable, tensors: Sequence[Tensor], make: Callable[[], T]) -> T:
+        """Something made from constants, such as packed weights, once for all the networks of a model."""
+        return self.context.shared((key, *(x.key for x in tensors)), make)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A native step. Rules also answer whether a layer is supported, so costly work belongs in `arguments`."""
+
+    step: str
+    arguments: Callable[[], dict[str, Any]]
+    #: Which of the layer's inputs the step reads when it runs, in its own order. By default, all.
+    inputs: Sequence[int] | None = None
+    #: What profiles call the kernel. By default, the step's name.
+    kernel: str = field(default="", kw_only=True)
+
+    def make_step(self, context: LoadContext) -> _native.Step:
+        return _native.Step(self.step, context.isa, context.threads, self.arguments())
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """Adds layers, all of which CpuAcc takes, that compute the same outputs from the layer's inputs."""
+
+    build: Callable[[Builder, list[Tensor]], Tensor]
+
+
+Plan: TypeAlias = Recipe | Expansion
+
+_rules: dict[type[Descriptor], list[Callable[[Any, Site], Plan]]] = {}
+
+
+def rule(*kinds: type[D]) -> Callable[[Callable[[D, Site], Plan]], Callable[[D, Site], Plan]]:
+    """Registers a rule. They are tried in that order. Whether one declines must not depend on the context."""
+
+    def register(function: Callable[[D, Site], Plan]) -> Callable[[D, Site], Plan]:
+        for kind in kinds:
+            _rules.setdefault(kind, []).append(function)
+        return function
+
+    return register
+
+
+def plan_layer(descriptor: Descriptor, site: Site) -> Plan:
+    """Raises Declined if no rule takes the layer."""
+    if not any(y.size for y in site.outputs):
+        return Recipe("nothing", lambda: {"outputs": len(site.outputs)}, ())
+    reasons = []
+    for function in _rules.get(type(descriptor), ()):
+        try:
+            return function(descriptor, site)
+        except Declined as declined:
+            reasons.append(str(declined))
+    raise Declined("; ".join(dict.fromkeys(reasons)) or f"there is no {descriptor.kind} kernel")

@@ -1,0 +1,3 @@
+"""Rules for the layers that have tuned kernels."""
+
+from ulna.backends.cpu.tuned import movement  # noqa: F401

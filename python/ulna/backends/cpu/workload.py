@@ -1,0 +1,89 @@
+"""CpuAcc's workload, and the program that joins several."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cached_property
+
+from ulna import _native
+from ulna.backends import (
+    BaseWorkload,
+    ConstantTensorHandle,
+    MemoryRequirements,
+    Program,
+    QueueDescriptor,
+    TensorHandle,
+    WorkloadInfo,
+)
+from ulna.backends.cpu.rules import Declined, Site
+from ulna.backends.cpu.subprogram import BACKEND_ID, recipe_for
+from ulna.backends.handles import PlannedTensorHandle
+from ulna.errors import UnsupportedError
+from ulna.profiling import current_profiler
+from ulna.tensor import Array
+
+
+class CpuWorkload(BaseWorkload):
+    """The constructor picks a kernel, packs the weights and makes a native step."""
+
+    backend = BACKEND_ID
+
+    def __init__(self, data: QueueDescriptor, info: WorkloadInfo) -> None:
+        super().__init__(data, info)
+        constants = [x.tensor if isinstance(x, ConstantTensorHandle) else None for x in data.inputs]
+        try:
+            recipe = recipe_for(data.parameters, Site(info.input_infos, info.output_infos, constants, info.context))
+        except Declined as declined:
+            raise UnsupportedError(f"{self}: {declined}") from None
+        self.kernel = recipe.kernel or recipe.step
+        self.step = recipe.make_step(info.context)
+        self.label = f"{data.parameters.kind} layer {info.name!r}"
+        self._read = range(len(data.inputs)) if recipe.inputs is None else recipe.inputs
+
+    def operands(self, inputs: Sequence[TensorHandle], outputs: Sequence[TensorHandle]) -> list[TensorHandle]:
+        return [*(inputs[index] for index in self._read), *outputs]
+
+    @cached_property
+    def _runner(self) -> _native.Runner:
+        program = _native.Program()
+        program.append(self.step, [(slot, 0) for slot in range(len(self._read) + len(self.data.outputs))], self.label)
+        return _native.Runner(program, self.info.context.threads)
+
+    def compute(self, inputs: Sequence[TensorHandle], outputs: Sequence[TensorHandle]) -> None:
+        with ExitStack() as mapped:
+            self._runner.run([mapped.enter_context(handle.map()) for handle in self.operands(inputs, outputs)])
+
+    def replace_input_tensor_handle(self, handle: TensorHandle, slot: int) -> None:
+        if 0 <= slot < len(self.data.inputs) and isinstance(self.data.inputs[slot], ConstantTensorHandle):
+            raise UnsupportedError(f"{self}: input {slot} is a constant, which was prepared when the workload was made")
+        super().replace_input_tensor_handle(handle, slot)
+
+    def get_memory_requirements(self) -> MemoryRequirements | None:
+        size = self.step.shared_bytes + self.step.scratch_bytes * self.info.context.threads
+        return MemoryRequirements(size) if size else None
+
+
+class CpuProgram(Program):
+    def __init__(self, workloads: Sequence[CpuWorkload]) -> None:
+        self._workloads = workloads
+        self.native = program = _native.Program()
+        for workload in workloads:
+            operands = workload.operands(workload.data.inputs, workload.data.outputs)
+            program.append(workload.step, [*map(_place, operands)], workload.label)
+        self._runner = _native.Runner(program, workloads[0].info.context.threads)
+
+    def run(self, slots: list[Array]) -> None:
+        if current_profiler.get() is None:
+            self._runner.run(slots)
+            return
+        start = time.perf_counter()
+        for workload, duration in zip(self._workloads, self._runner.run_timed(slots).tolist()):
+            workload.record(start, duration)
+            start += duration
+
+
+def _place(handle: TensorHandle) -> tuple[int, int] | Array:
+    if isinstance(handle, ConstantTensorHandle):
+        return handle.array
+    assert isinstance(handle, PlannedTensorHandle)
+    return handle.slot, handle.offset

@@ -1,0 +1,51 @@
+"""What this process may use of the machine: its instruction sets and its cores."""
+
+import math
+import os
+from pathlib import Path
+
+from ulna import _native
+from ulna.errors import InvalidArgumentError
+
+_MOST_DEFAULT_THREADS = 8
+
+
+def supported_isas() -> list[str]:
+    """The instruction sets that this CPU can run, from slowest to fastest."""
+    return [isa for isa, supported in _native.instruction_sets().items() if supported]
+
+
+def best_isa() -> str:
+    """The fastest that this CPU can run, up to the one that ULNA_ISA names."""
+    built = _native.instruction_sets()
+    names = list(built)
+    cap = os.environ.get("ULNA_ISA", "").strip().lower() or names[-1]
+    if cap not in built:
+        raise InvalidArgumentError(f"expected ULNA_ISA to be one of {', '.join(names)}, found {cap!r}")
+    return next(isa for isa in reversed(names[: names.index(cap) + 1]) if built[isa])
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def default_threads() -> int:
+    """The cores that affinity and the cgroup quota allow, at most 8."""
+    return max(1, int(min(usable_cores(), _MOST_DEFAULT_THREADS, cgroup_quota(Path("/")))))
+
+
+def cgroup_quota(root: Path) -> float:
+    """The tightest CPU quota on this process, in cores, under cgroup version 1 or 2."""
+
+    def words(path: Path) -> list[str]:
+        try:
+            return path.read_text().split()
+        except OSError:
+            return []
+
+    mount = root / "sys/fs/cgroup"
+    limits = [words(mount / "cpu/cpu.cfs_quota_us") + words(mount / "cpu/cpu.cfs_period_us")]
+    own = Path(next((line[4:] for line in words(root / "proc/self/cgroup") if line.startswith("0::/")), ""))
+    limits += [words(mount / group / "cpu.max") for group in (own, *own.parents)]
+    quotas = (int(limit[0]) / int(limit[1]) for limit in limits if len(limit) == 2 and limit[0].isdigit())
+    return min(quotas, default=math.inf)
