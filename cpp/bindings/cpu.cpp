@@ -15,8 +15,7 @@ Isa supported_isa(const std::string& name) {
 ElementType element_type(const py::dtype& dtype) { return {dtype.kind(), static_cast<size_t>(dtype.itemsize())}; }
 
 Constant<std::byte> constant(const py::array& array) {
-  constexpr int kPlain = py::array::c_style | py::detail::npy_api::NPY_ARRAY_ALIGNED_;
-  require((array.flags() & kPlain) == kPlain, "a constant must be contiguous and aligned");
+  require((array.flags() & kPlainLayout) == kPlainLayout, "a constant must be contiguous and aligned");
   const auto release = [owner = array.inc_ref()](const void*) {
     const py::gil_scoped_acquire gil;
     owner.dec_ref();

@@ -12,10 +12,6 @@
 namespace ulna {
 namespace {
 
-using NumPy = py::detail::npy_api;
-
-constexpr int kPlainLayout = NumPy::NPY_ARRAY_C_CONTIGUOUS_ | NumPy::NPY_ARRAY_ALIGNED_;
-
 // A run this short keeps the GIL: getting it back from another thread would take far longer than the run.
 constexpr std::chrono::microseconds kBrief{5};
 
@@ -153,7 +149,7 @@ py::object Call::run(py::handle inputs) {
   is_brief_ = std::chrono::steady_clock::now() - start < kBrief;
   for (const Commit& commit : commits_)
     std::memcpy(address_of(commit.current), commit.next.data(), commit.next.nbytes());
-  return std::move(results);
+  return results;
 }
 
 }  // namespace ulna

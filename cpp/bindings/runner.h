@@ -9,6 +9,10 @@
 
 namespace ulna {
 
+using NumPy = py::detail::npy_api;
+
+inline constexpr int kPlainLayout = NumPy::NPY_ARRAY_C_CONTIGUOUS_ | NumPy::NPY_ARRAY_ALIGNED_;
+
 // Holds the working memory of finished runs for later ones. The GIL guards that list.
 class Runner {
  public:

@@ -3,6 +3,7 @@
 from ulna import backends, layers
 from ulna.errors import BackendError, Error, InvalidArgumentError, ModelError, UnsupportedError
 from ulna.formats.source import TensorSpec
+from ulna.graph.control_flow import If, While
 from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.model import Model, load
@@ -19,6 +20,7 @@ __all__ = [
     "DataType",
     "Error",
     "Event",
+    "If",
     "InvalidArgumentError",
     "Layer",
     "LoadedNetwork",
@@ -34,6 +36,7 @@ __all__ = [
     "TensorInfo",
     "TensorSpec",
     "UnsupportedError",
+    "While",
     "WorkingMemory",
     "backends",
     "layers",

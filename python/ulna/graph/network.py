@@ -1,6 +1,7 @@
 """A graph of layers with static shapes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,14 +71,15 @@ class Network:
         quantization: Quantization | None = None,
     ) -> Tensor:
         """Adds a layer with one output. A quantised output is stored like the first input unless told otherwise."""
-        infos = None
-        if dtype is not None or quantization is not None:
-            natural = self._validate(descriptor, inputs, None, name)[0]
-            dtype = natural.dtype if dtype is None else dtype
-            infos = [TensorInfo(natural.shape, dtype, quantization or natural.quantization)]
-        outputs = self.add_layer(descriptor, inputs, infos, name=name)
-        require(len(outputs) == 1, "this layer has several outputs: use add_layer")
-        return outputs[0]
+        with self._validating(descriptor, inputs, name):
+            info, *others = descriptor.validate([x.info for x in inputs])
+            require(not others, "it has several outputs: use add_layer")
+            if dtype is not None or quantization is not None:
+                natural = info
+                info = TensorInfo(info.shape, info.dtype if dtype is None else dtype, quantization or info.quantization)
+                if info != natural:
+                    descriptor.check_output(natural, info)
+        return self._append(descriptor, inputs, [info], name)[0]
 
     def add_layer(
         self,
@@ -88,11 +90,9 @@ class Network:
         name: str = "",
     ) -> list[Tensor]:
         """Adds a layer with any number of outputs."""
-        name = name or self._default_name(descriptor)
-        infos = self._validate(descriptor, inputs, output_infos, name)
-        outputs = [Tensor(f"{name}:{index}" if index else name, info) for index, info in enumerate(infos)]
-        self._connect(Layer(name, descriptor, inputs, outputs))
-        return outputs
+        with self._validating(descriptor, inputs, name):
+            infos = descriptor.validate([x.info for x in inputs], output_infos)
+        return self._append(descriptor, inputs, infos, name)
 
     @property
     def results(self) -> list[Tensor]:
@@ -119,17 +119,24 @@ class Network:
     def _default_name(self, descriptor: Descriptor) -> str:
         return f"{descriptor.kind}_{self._layer_count}"
 
-    def _validate(
-        self, descriptor: Descriptor, inputs: Sequence[Tensor], outputs: Sequence[TensorInfo] | None, name: str
-    ) -> list[TensorInfo]:
+    @contextmanager
+    def _validating(self, descriptor: Descriptor, inputs: Sequence[Tensor], name: str) -> Iterator[None]:
         if not isinstance(descriptor, Descriptor) or not all(isinstance(x, Tensor) for x in inputs):
             found = ", ".join(type(argument).__name__ for argument in (descriptor, *inputs))
             raise InvalidArgumentError(f"expected a descriptor and tensors, found {found}")
         try:
-            return descriptor.validate([x.info for x in inputs], outputs)
+            yield
         except InvalidArgumentError as error:
             name = name or self._default_name(descriptor)
             raise InvalidArgumentError(f"{descriptor.kind} layer {name!r}: {error}") from None
+
+    def _append(
+        self, descriptor: Descriptor, inputs: Sequence[Tensor], infos: list[TensorInfo], name: str
+    ) -> list[Tensor]:
+        name = name or self._default_name(descriptor)
+        outputs = [Tensor(f"{name}:{index}" if index else name, info) for index, info in enumerate(infos)]
+        self._connect(Layer(name, descriptor, inputs, outputs))
+        return outputs
 
     def _connect(self, layer: Layer) -> None:
         self._layer_count += 1
