@@ -1,8 +1,44 @@
 """The passes that serve every backend, in order."""
 
 from ulna.graph.builder import Builder
+from ulna.optimizer import (
+    direct_slices,
+    fold_affine,
+    fold_padding,
+    fuse_qdq,
+    merge_moves,
+    recognize_activations,
+    recognize_normalization,
+    simplify_arithmetic,
+)
+from ulna.optimizer.cancel_transposes import cancel_transposes
 from ulna.optimizer.fuse_clamps import fuse_clamps
+from ulna.optimizer.global_pooling import global_pooling
+from ulna.optimizer.permute_weights import permute_weights
+from ulna.optimizer.rules import apply_rules
+from ulna.optimizer.share_duplicates import share_duplicates
+
+_BEFORE_LAYOUT = (*merge_moves.RULES, *direct_slices.RULES)
+
+# The first rule that fits a layer wins, so recognition comes before the folding that would eat part of its pattern.
+_AFTER_LAYOUT = (
+    *_BEFORE_LAYOUT,
+    merge_moves.reshape_instead,
+    permute_weights,
+    *simplify_arithmetic.RULES,
+    *recognize_normalization.RULES,
+    *recognize_activations.RULES,
+    *fold_affine.RULES,
+    *fold_padding.RULES,
+    fuse_clamps,
+    global_pooling,
+    *fuse_qdq.RULES,
+)
 
 
 def simplify(network: Builder) -> None:
-    fuse_clamps(network)
+    apply_rules(network, _BEFORE_LAYOUT)
+    share_duplicates(network)
+    cancel_transposes(network)
+    apply_rules(network, _AFTER_LAYOUT)
+    share_duplicates(network)

@@ -1,0 +1,118 @@
+"""Slices straight from the tensor that the elements come from, past the reshapes and transposes on the way."""
+
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from ulna.graph.builder import Builder
+from ulna.graph.nodes import Layer, Tensor
+from ulna.layers import Gather, Reshape, StridedSlice, Transpose
+from ulna.optimizer.rules import rule
+from ulna.tensor import Shape
+
+#: The length and the stride, in elements, of each axis of a view.
+Axes: TypeAlias = list[tuple[int, int]]
+
+# A channel split takes three layers; the bound keeps the pass linear.
+_LONGEST_CHAIN = 4
+
+
+@rule(Gather)
+def slice_instead(network: Builder, layer: Layer, gather: Gather) -> Tensor | None:
+    """For a gather of constant indices that rise evenly."""
+    x, indices = layer.inputs
+    size = x.shape[gather.axis]
+    if gather.batch_dims or not indices.is_constant or not 0 < indices.info.size <= size:
+        return None
+    taken = [index + size if index < 0 else index for index in indices.value.ravel().tolist()]
+    step = taken[1] - taken[0] if len(taken) > 1 else 1
+    if step < 1 or taken[0] < 0 or taken[-1] >= size or taken != list(span := range(taken[0], taken[-1] + 1, step)):
+        return None
+    return network.reshape(network.slice(x, {gather.axis: span}), layer.output.shape)
+
+
+@rule(StridedSlice)
+def slice_from_source(network: Builder, layer: Layer, descriptor: StridedSlice) -> Tensor | None:
+    (x,), y = layer.inputs, layer.output
+    ranges = descriptor.resolve(x.shape)[0]
+    if not y.info.size:
+        return None
+    chain = [layer]
+    while len(chain) <= _LONGEST_CHAIN and (move := chain[0].inputs[0].producer):
+        if not isinstance(move.descriptor, Reshape | Transpose | StridedSlice):
+            break
+        chain.insert(0, move)
+    for start in range(len(chain) - 1):
+        # Skipping reshapes alone saves nothing.
+        if not all(isinstance(move.descriptor, Reshape) for move in chain[start:-1]):
+            source = chain[start].inputs[0]
+            if (view := _view(chain[start:])) and (direct := _as_ranges(*view, source.shape)):
+                return network.reshape(network.slice(source, dict(enumerate(direct))), y.shape)
+    if y.shape == tuple(map(len, ranges)) and ranges != tuple(map(range, x.shape)):
+        return None
+    # Axes come and go only in reshapes, so that other passes meet one kind of slice.
+    return network.reshape(network.slice(x, dict(enumerate(ranges))), y.shape)
+
+
+def _view(chain: Sequence[Layer]) -> tuple[Axes, int] | None:
+    """The chain's result as a view of its input, with the offset of the first element."""
+    shape = chain[0].inputs[0].shape
+    axes, offset = [(size, math.prod(shape[axis + 1 :])) for axis, size in enumerate(shape)], 0
+    for move in chain:
+        if isinstance(move.descriptor, Transpose):
+            axes = [axes[axis] for axis in move.descriptor.permutation]
+            continue
+        if isinstance(move.descriptor, StridedSlice):
+            ranges = move.descriptor.resolve(move.inputs[0].shape)[0]
+            offset += sum(indices.start * stride for indices, (_, stride) in zip(ranges, axes))
+            axes = [(len(indices), indices.step * stride) for indices, (_, stride) in zip(ranges, axes)]
+        if (reshaped := _reshaped(axes, move.output.shape)) is None:
+            return None
+        axes = reshaped
+    return axes, offset
+
+
+def _runs(axes: Axes) -> Axes:
+    """The same view with as few axes as can be."""
+    runs: Axes = []
+    for size, stride in axes:
+        if runs and runs[-1][1] == size * stride:
+            runs[-1] = runs[-1][0] * size, stride
+        elif size != 1:
+            runs.append((size, stride))
+    return runs
+
+
+def _reshaped(axes: Axes, shape: Shape) -> Axes | None:
+    runs, result = _runs(axes), []
+    for size in reversed(shape):
+        length, stride = runs.pop() if runs else (1, 1)
+        if length % size:
+            return None
+        result.append((size, stride))
+        if length > size:
+            runs.append((length // size, stride * size))
+    return result[::-1]
+
+
+def _as_ranges(axes: Axes, offset: int, shape: Shape) -> list[range] | None:
+    """The forward slice of a tensor of that shape that holds the view's elements in the same order."""
+    runs, ranges, unit = _runs(axes), [], 1
+    for size in reversed(shape):
+        start, count, step = offset // unit % size, 1, 1
+        if runs and runs[-1][1] < unit * size:
+            length, stride = runs.pop()
+            if stride <= 0 or stride % unit:
+                return None
+            step = stride // unit
+            count = min(length, len(range(start, size, step)))
+            if count < length:
+                if count * step != size or length % count:
+                    return None
+                runs.append((length // count, stride * count))
+        ranges.append(range(start, start + (count - 1) * step + 1, step))
+        unit *= size
+    return None if runs else ranges[::-1]
+
+
+RULES = (slice_instead, slice_from_source)

@@ -1,0 +1,127 @@
+"""Folds scaling and shifting by constants, such as batch normalisation, into float weights and biases."""
+
+from dataclasses import replace
+
+from ulna.graph.builder import Builder
+from ulna.graph.nodes import Layer, Tensor
+from ulna.layers import (
+    NO_CLAMP,
+    Activation,
+    ActivationFunction,
+    BinaryOperation,
+    BroadcastTo,
+    Convolution,
+    DepthwiseConvolution,
+    ElementwiseBinary,
+    FullyConnected,
+)
+from ulna.layers.weighted import Weighted
+from ulna.optimizer.matching import (
+    behind_reshape,
+    clamped,
+    either_way,
+    is_float,
+    is_per_channel,
+    operands,
+    remake,
+    scalar_value,
+)
+from ulna.optimizer.rules import rule
+
+_B = BinaryOperation
+
+
+def _weighted_behind(network: Builder, x: Tensor) -> tuple[Layer, Weighted] | None:
+    """The float layer with constant weights that computes `x` for its one consumer."""
+    source = behind_reshape(network, x) if is_float(x) else None
+    layer = source and source.producer
+    if not layer or not isinstance(layer.descriptor, Weighted) or not x.info.size:
+        return None
+    constant = all(t.is_constant for t in layer.inputs[1:]) and all(map(is_float, layer.inputs[2:]))
+    return (layer, layer.descriptor) if constant else None
+
+
+def _is_finite(constant: Tensor, *, divisor: bool = False) -> bool:
+    magnitudes = abs(constant.value)
+    return bool(magnitudes.max() < 1e18 and (not divisor or magnitudes.min() > 1e-18))
+
+
+def _scaled(network: Builder, layer: Layer, operation: BinaryOperation, factors: Tensor) -> list[Tensor]:
+    """The layer's inputs, with its weights and bias multiplied or divided by a factor for each output channel."""
+    assert isinstance(layer.descriptor, Weighted)
+    x, weights, *bias = layer.inputs
+    along_channels = network.reshape(factors, factors.shape + (1,) * (weights.rank - 1 - layer.descriptor.channel_axis))
+    scaled_bias = (network.binary(operation, b, factors) for b in bias)
+    return [x, network.binary(operation, weights, along_channels), *scaled_bias]
+
+
+def _shifted(network: Builder, inputs: list[Tensor], offsets: Tensor, channels: int) -> list[Tensor]:
+    if len(inputs) == 3:
+        return [*inputs[:2], network.binary(_B.ADD, inputs[2], offsets)]
+    return [*inputs, offsets if offsets.shape == (channels,) else network.add(BroadcastTo((channels,)), offsets)]
+
+
+@rule(ElementwiseBinary)
+def fold_into_producer(network: Builder, layer: Layer, binary: ElementwiseBinary) -> Tensor | None:
+    operation, subtracted = binary.operation, layer.inputs[0].is_constant and binary.operation is _B.SUB
+    x, constant = layer.inputs[::-1] if layer.inputs[0].is_constant and operation is not _B.DIV else layer.inputs
+    if operation not in (_B.ADD, _B.SUB, _B.MUL, _B.DIV) or not constant.is_constant:
+        return None
+    if not (found := _weighted_behind(network, x)):
+        return None
+    producer, weighted = found
+    channels = producer.output.shape[-1]
+    if not is_per_channel(constant, x) or constant.info.size not in (1, channels):
+        return None
+    if (subtracted or operation in (_B.MUL, _B.DIV)) and not is_float(producer.inputs[1]):
+        return None
+    if not _is_finite(constant, divisor=operation is _B.DIV):
+        return None
+    if weighted.clamp != NO_CLAMP:
+        factor = scalar_value(constant)
+        if operation is not _B.MUL or factor is None or factor <= 0:
+            return None
+        weighted = replace(weighted, clamp=(weighted.clamp[0] * factor, weighted.clamp[1] * factor))  # type: ignore[type-var]
+    constant = network.reshape(constant, (constant.info.size,))
+    if operation in (_B.MUL, _B.DIV):
+        inputs = _scaled(network, producer, operation, constant)
+    elif subtracted:
+        inputs = _shifted(network, _scaled(network, producer, _B.MUL, network.scalar(-1, x)), constant, channels)
+    else:
+        offsets = constant if operation is _B.ADD else network.binary(_B.MUL, constant, -1)
+        inputs = _shifted(network, producer.inputs, offsets, channels)
+    return clamped(network, network.reshape(remake(network, producer, weighted, inputs), x.shape), binary.clamp)
+
+
+@rule(Activation)
+def fold_linear_activation(network: Builder, layer: Layer, activation: Activation) -> Tensor | None:
+    """A hard sigmoid is a line and a clamp, both of which the producer can do."""
+    (x,) = layer.inputs
+    if activation.function not in (ActivationFunction.LINEAR, ActivationFunction.HARD_SIGMOID):
+        return None
+    found = _weighted_behind(network, x)
+    if not found or found[1].clamp != NO_CLAMP or not is_float(found[0].inputs[1]):
+        return None
+    producer, weighted = found
+    inputs = _scaled(network, producer, _B.MUL, network.scalar(activation.a, x))
+    inputs = _shifted(network, inputs, network.scalar(activation.b, x), producer.output.shape[-1])
+    y = network.reshape(remake(network, producer, weighted, inputs), x.shape)
+    return clamped(network, y, NO_CLAMP if activation.function is ActivationFunction.LINEAR else (0.0, 1.0))
+
+
+@rule(Convolution, DepthwiseConvolution, FullyConnected)
+def fold_into_consumer(network: Builder, layer: Layer, weighted: Weighted) -> Tensor | None:
+    """Only factors: an offset would reach the padding too."""
+    scaled, weights, *bias = layer.inputs
+    if not is_float(weights) or not weights.is_constant or not is_float(scaled):
+        return None
+    for x, factors in either_way(operands(scaled, _B.MUL)):
+        if not factors.is_constant or not is_per_channel(factors, x) or not network.sole_consumer(scaled):
+            continue
+        if factors.info.size in (1, weights.shape[-1]) and x.info.size and _is_finite(factors):
+            weights = network.binary(_B.MUL, weights, network.reshape(factors, (factors.info.size,)))
+            return remake(network, layer, weighted, [x, weights, *bias])
+    return None
+
+
+RULES = (fold_into_producer, fold_linear_activation, fold_into_consumer)

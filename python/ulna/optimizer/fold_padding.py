@@ -1,0 +1,73 @@
+"""Folds a constant Pad into the padding of the convolution or pooling that reads it."""
+
+import math
+from dataclasses import replace
+
+from ulna.graph.builder import Builder
+from ulna.graph.nodes import Layer, Tensor
+from ulna.layers import (
+    Activation,
+    Convolution,
+    DepthwiseConvolution,
+    ElementwiseBinary,
+    Pad,
+    PaddingMode,
+    Pooling,
+    PoolingAlgorithm,
+)
+from ulna.layers.movement import stored_value
+from ulna.layers.weighted import Weighted
+from ulna.layers.window import Padding
+from ulna.optimizer.matching import made_by, remake
+from ulna.optimizer.rules import rule
+from ulna.tensor import integer_range
+
+
+def _spatial_pad(padded: Tensor) -> tuple[Tensor, Padding, float] | None:
+    found = made_by(padded, Pad)
+    if not found or found[0].mode is not PaddingMode.CONSTANT or not found[1][0].info.size:
+        return None
+    pad, (x,) = found
+    return None if any(pad.padding[0]) or any(pad.padding[-1]) else (x, pad.padding[1:-1], pad.value)
+
+
+def _sum(padding: Padding, more: Padding) -> Padding:
+    return tuple((a[0] + b[0], a[1] + b[1]) for a, b in zip(padding, more or ((0, 0),) * len(padding)))
+
+
+def _is_at_least(x: Tensor, value: float) -> bool:
+    """Whether no element of `x` can be less than `value`."""
+    if x.dtype.kind in "iu":
+        return bool(stored_value(value, x.info) == integer_range(x.dtype)[0])
+    descriptor = x.producer and x.producer.descriptor
+    if isinstance(descriptor, Weighted | ElementwiseBinary | Pooling):
+        return value <= descriptor.clamp[0]
+    bounds = descriptor.as_clamp if isinstance(descriptor, Activation) else None
+    return value <= (bounds[0] if bounds else -math.inf)
+
+
+@rule(Convolution, DepthwiseConvolution)
+def pad_convolution(network: Builder, layer: Layer, convolution: Convolution | DepthwiseConvolution) -> Tensor | None:
+    if not (found := _spatial_pad(layer.inputs[0])) or found[2] != 0:
+        return None
+    padded = replace(convolution, padding=_sum(found[1], convolution.padding))
+    return remake(network, layer, padded, [found[0], *layer.inputs[1:]])
+
+
+@rule(Pooling)
+def pad_pooling(network: Builder, layer: Layer, pooling: Pooling) -> Tensor | None:
+    if not (found := _spatial_pad(layer.inputs[0])):
+        return None
+    x, padding, value = found
+    padded = replace(pooling, padding=_sum(padding, pooling.padding))
+    if pooling.algorithm is not PoolingAlgorithm.MAX:
+        counted = replace(padded, counted_padding=_sum(padding, pooling.counted_padding))
+        return remake(network, layer, counted, [x]) if value == 0 else None
+    # The constant cannot win a maximum if every window holds an element that is at least as large.
+    always_overlaps = all(max(pair) < taps for pair, taps in zip(padded.padding, pooling.kernel))
+    if always_overlaps and max(pooling.dilations, default=1) == 1 and _is_at_least(x, value):
+        return remake(network, layer, padded, [x])
+    return None
+
+
+RULES = (pad_convolution, pad_pooling)

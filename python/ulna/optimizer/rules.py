@@ -1,0 +1,60 @@
+"""Local rewrites, and the single walk that applies any number of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from ulna.graph.builder import Builder
+from ulna.graph.nodes import Layer, Tensor
+
+#: Takes a layer and its descriptor. Returns a tensor equal to the layer's output, or None having added nothing.
+Rewrite: TypeAlias = Callable[[Builder, Layer, Any], Tensor | None]
+
+
+@dataclass(frozen=True)
+class Rule:
+    kinds: tuple[type, ...]
+    rewrite: Rewrite
+
+
+def rule(*kinds: type) -> Callable[[Rewrite], Rule]:
+    """Declares a rewrite for patterns that end in a layer of one of these kinds."""
+    return lambda rewrite: Rule(kinds, rewrite)
+
+
+def apply_rules(network: Builder, rules: Sequence[Rule]) -> None:
+    """Visits producers first, new layers included, so a rule sees inputs that are already as simple as they get."""
+    by_kind: dict[type, list[Rewrite]] = {}
+    pending = network.layers[::-1]
+    known = set(pending)
+    while pending:
+        layer = pending.pop()
+        kind = type(layer.descriptor)
+        if kind not in by_kind:
+            by_kind[kind] = [each.rewrite for each in rules if issubclass(kind, each.kinds)]
+        if layer.output.producer is not layer:
+            continue
+        network.context = layer.name
+        for rewrite in by_kind[kind]:
+            if new := rewrite(network, layer, layer.descriptor):
+                if added := _added_layers(new, known):
+                    new.name = layer.output.name
+                network.replace(layer.output, new)
+                pending += reversed(added)
+                break
+    network.context = ""
+
+
+def _added_layers(tensor: Tensor, known: set[Layer]) -> list[Layer]:
+    """The layers behind `tensor` that were not yet `known`, producers first."""
+    added: list[Layer] = []
+    stack = [(tensor.producer, False)]
+    while stack:
+        layer, inputs_done = stack.pop()
+        if layer and inputs_done:
+            added.append(layer)
+        elif layer and layer not in known:
+            known.add(layer)
+            stack.append((layer, True))
+            stack += ((x.producer, False) for x in layer.inputs)
+    return added

@@ -1,0 +1,98 @@
+"""Replaces float arithmetic that has a cheaper form, or does nothing."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ulna.graph.builder import Builder
+from ulna.graph.nodes import SMALL_CONSTANT, Layer, Tensor
+from ulna.layers import (
+    NO_CLAMP,
+    Activation,
+    ActivationFunction,
+    BinaryOperation,
+    Descriptor,
+    ElementwiseBinary,
+    ElementwiseUnary,
+    UnaryOperation,
+)
+from ulna.optimizer.fuse_qdq import is_dequantized
+from ulna.optimizer.matching import argument, clamped, either_way, is_close, is_float, operands, scalar_value
+from ulna.optimizer.rules import rule
+from ulna.tensor import Array
+
+_B = BinaryOperation
+_SQUARE = Activation(ActivationFunction.SQUARE)
+_POWERS: dict[float, Descriptor] = {
+    2: _SQUARE,
+    0.5: ElementwiseUnary(UnaryOperation.SQRT),
+    -0.5: ElementwiseUnary(UnaryOperation.RSQRT),
+    -1: ElementwiseUnary(UnaryOperation.RECIPROCAL),
+}
+_NEUTRAL = {_B.ADD: 0, _B.SUB: 0, _B.MUL: 1, _B.DIV: 1, _B.POWER: 1}
+_COMMUTATIVE = (_B.ADD, _B.MUL, _B.MAXIMUM, _B.MINIMUM)
+
+
+def _is_ordinary(values: Array) -> bool:
+    """Far enough from overflow and underflow that reciprocals and products of two are normal float32 numbers."""
+    return bool(np.all((np.abs(values) > 1e-18) & (np.abs(values) < 1e18)))
+
+
+@rule(ElementwiseBinary)
+def simplify_binary(network: Builder, layer: Layer, binary: ElementwiseBinary) -> Tensor | None:
+    (x, other), operation = layer.inputs, binary.operation
+    if not is_float(x):
+        return None
+    if x is other:
+        return network.add(_SQUARE, x) if operation is _B.MUL and binary.clamp == NO_CLAMP else None
+    if x.is_constant and operation is _B.DIV and scalar_value(x) == 1 and other.shape == layer.output.shape:
+        return network.add(_POWERS[-1], other) if binary.clamp == NO_CLAMP else None
+    if x.is_constant and operation in _COMMUTATIVE:
+        x, other = other, x
+    if not other.is_constant or other.info.size > SMALL_CONSTANT or x.shape != layer.output.shape:
+        return None
+    c = scalar_value(other)
+    if operation in _NEUTRAL and (c == _NEUTRAL[operation] if c is not None else _all(other, _NEUTRAL[operation])):
+        return clamped(network, x, binary.clamp)
+    if operation is _B.POWER and c in _POWERS and binary.clamp == NO_CLAMP:
+        return network.add(_POWERS[c], x)
+    if operation in (_B.MAXIMUM, _B.MINIMUM) and c is not None and math.isfinite(c):
+        bounds = (c, math.inf) if operation is _B.MAXIMUM else (-math.inf, c)
+        return clamped(network, network.add(Activation.clamping(bounds), x), binary.clamp)
+    if operation is _B.PRELU and c is not None and binary.clamp == NO_CLAMP and not is_dequantized(other):
+        return network.add(Activation(ActivationFunction.LEAKY_RELU, c), x)
+    if operation is _B.DIV and not is_dequantized(other) and _is_ordinary(other.value):
+        return network.add(replace(binary, operation=_B.MUL), x, network.add_constant(1 / other.value))
+    if operation is _B.MUL:
+        return _merge_factors(network, x, other, binary)
+    return None
+
+
+def _all(constant: Tensor, value: float) -> bool:
+    return bool((constant.value == value).all())
+
+
+def _merge_factors(network: Builder, x: Tensor, factor: Tensor, binary: ElementwiseBinary) -> Tensor | None:
+    for source, first in either_way(operands(x, _B.MUL)):
+        if not first.is_constant or source.shape != x.shape or not network.sole_consumer(x):
+            continue
+        if (a := scalar_value(first)) and (b := scalar_value(factor)) and is_close(a * b, 1):
+            return clamped(network, source, binary.clamp)
+        sizes = first.info.size, factor.info.size
+        fits = max(sizes) <= SMALL_CONSTANT and (1 in sizes or first.shape == factor.shape)
+        if fits and _is_ordinary(first.value) and _is_ordinary(factor.value):
+            return network.add(binary, source, network.add_constant(first.value * factor.value))
+    return None
+
+
+@rule(ElementwiseUnary)
+def reciprocal_root(network: Builder, layer: Layer, unary: ElementwiseUnary) -> Tensor | None:
+    (root,) = layer.inputs
+    if unary.operation is UnaryOperation.RECIPROCAL and is_float(root) and network.sole_consumer(root):
+        x = argument(root, UnaryOperation.SQRT)
+        return x and network.add(_POWERS[-0.5], x)
+    return None
+
+
+RULES = (simplify_binary, reciprocal_root)
