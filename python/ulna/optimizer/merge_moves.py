@@ -92,7 +92,9 @@ def merge_concats(network: Builder, layer: Layer, concat: Concat) -> Tensor | No
 
     def is_nested(x: Tensor) -> bool:
         ends = x.producer, network.sole_consumer(x)
-        return all(e and isinstance(e.descriptor, Concat) and (e.descriptor.axis - concat.axis) % rank == 0 for e in ends)
+        return all(
+            e and isinstance(e.descriptor, Concat) and (e.descriptor.axis - concat.axis) % rank == 0 for e in ends
+        )
 
     if is_nested(layer.output):  # left to the outermost, which keeps a long chain linear
         return None

@@ -13,7 +13,16 @@ from ulna.layers import (
     UnaryOperation,
 )
 from ulna.layers.base import normalize_axes
-from ulna.optimizer.matching import argument, clamped, either_way, is_float, is_per_channel, made_by, operands, scalar_value
+from ulna.optimizer.matching import (
+    argument,
+    clamped,
+    either_way,
+    is_float,
+    is_per_channel,
+    made_by,
+    operands,
+    scalar_value,
+)
 from ulna.optimizer.rules import rule
 
 _B = BinaryOperation
