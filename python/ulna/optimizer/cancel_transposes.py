@@ -99,27 +99,38 @@ def _untransposed(x: Tensor, order: Order) -> tuple[Tensor, Order]:
 
 
 def _saving(network: Builder, region: Region) -> int:
-    ends = (x for layer in region for x in (*layer.inputs, layer.output) if not x.is_constant)
-    sources = {_untransposed(x, ())[0] for x in ends}
-    return sum(_cost(network, x, {}) - _cost(network, x, region) for x in sources)
+    """The work of giving each reader of a tensor the order that it wants, before less after."""
+    reordered_reads: dict[Tensor, set[Order]] = {}
+    for layer, reordering in region.items():
+        reordered_reads.setdefault(layer.output, set())
+        for x, order in zip(layer.inputs, reordering.inputs):
+            if not x.is_constant:
+                source, order = _untransposed(x, order)
+                reordered_reads.setdefault(source, set()).add(order)
+    saving = 0
+    for source, after in reordered_reads.items():
+        before = set()
+        for reader, order in _reads(network, source):
+            before.add(order)
+            if reader not in region:
+                after.add(order)
+        stored = identity(source.rank)
+        saving += sum(_transposing_cost(source.shape, stored, order) for order in before)
+        stored = region[source.producer].output if source.producer in region else stored
+        saving -= sum(_transposing_cost(source.shape, stored, order) for order in after)
+    return saving
 
 
-def _cost(network: Builder, source: Tensor, region: Region) -> int:
-    """The work of giving each user of `source` the order that it wants, once `region` is reordered."""
-    stored = region[source.producer].output if source.producer in region else identity(source.rank)
-    return sum(_transposing_cost(source.shape, stored, order) for order in set(_wanted(network, source, region)))
-
-
-def _wanted(network: Builder, x: Tensor, region: Region) -> Iterator[Order]:
+def _reads(network: Builder, x: Tensor) -> Iterator[tuple[Layer | None, Order]]:
+    """Each layer that reads `x`, directly or transposed, and in which order. None stands for the network's caller."""
     if network.is_result(x):
-        yield identity(x.rank)
+        yield None, identity(x.rank)
     for layer in x.consumers:
         if isinstance(layer.descriptor, Transpose):
-            yield from (permuted(layer.descriptor.permutation, o) for o in _wanted(network, layer.output, region))
-        elif layer in region:
-            yield from (order for t, order in zip(layer.inputs, region[layer].inputs) if t is x)
+            for reader, order in _reads(network, layer.output):
+                yield reader, permuted(layer.descriptor.permutation, order)
         else:
-            yield identity(x.rank)
+            yield layer, identity(x.rank)
 
 
 def _transposing_cost(shape: Shape, stored: Order, wanted: Order) -> int:

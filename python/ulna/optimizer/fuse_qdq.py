@@ -123,11 +123,13 @@ def _integer_layer(network: Builder, layer: Layer, quantize: Quantize) -> Tensor
     return network.add_layer(layer.descriptor, inputs, [info], name=layer.name)[0]
 
 
-def _only_spreads(layer: Layer) -> bool:
-    """Whether quantising the layer's inputs gives the same as quantising its output, and is no more work."""
+def _moved_inputs(layer: Layer) -> list[Tensor]:
+    """The inputs that can be quantised instead of the output, to the same effect."""
     if isinstance(pad := layer.descriptor, Pad):
-        return pad.mode is not PaddingMode.CONSTANT or pad.value == 0
-    return isinstance(layer.descriptor, Reshape | Transpose | Concat | BroadcastTo)
+        return layer.inputs if pad.mode is not PaddingMode.CONSTANT or pad.value == 0 else []
+    if isinstance(layer.descriptor, _SELECTING):
+        return layer.inputs[:1]
+    return layer.inputs if isinstance(layer.descriptor, Reshape | Transpose | Concat | BroadcastTo) else []
 
 
 @rule(Quantize)
@@ -143,9 +145,9 @@ def integer_layers(network: Builder, layer: Layer, quantize: Quantize) -> Tensor
         x = pending.pop()
         if x.is_constant or _is_narrow(x) or _has_integer_form(network, x):
             leaves[x] = None
-        elif x.producer and _only_spreads(x.producer) and network.sole_consumer(x):
+        elif x.producer and network.sole_consumer(x) and (moved := _moved_inputs(x.producer)):
             moves.append(x.producer)
-            pending += x.producer.inputs
+            pending += moved
         else:
             return None
     quantized = {}
@@ -155,7 +157,9 @@ def integer_layers(network: Builder, layer: Layer, quantize: Quantize) -> Tensor
         else:
             quantized[x] = _integer_layer(network, x.producer, quantize) if x.producer else network.add(quantize, x)
     for move in reversed(moves):
-        quantized[move.output] = network.add(move.descriptor, *map(quantized.__getitem__, move.inputs), name=move.name)
+        quantized[move.output] = network.add(
+            move.descriptor, *(quantized.get(x, x) for x in move.inputs), name=move.name
+        )
     return quantized[y]
 
 
