@@ -35,7 +35,7 @@ _MAX_RANK = 32
 
 # Converters leave scales on shapes, indices and biases, where nothing reads them. Only beside these operators does a
 # tensor of 32 or 64 bits stand for real numbers.
-_READ_WIDE_SCALES = {"QUANTIZE", "DEQUANTIZE", "LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "SVDF"}
+_READ_WIDE_SCALES = {"QUANTIZE", "DEQUANTIZE"}
 _WRITE_WIDE_SCALES = {"QUANTIZE", "FULLY_CONNECTED", "CONV_2D", "BATCH_MATMUL"}
 
 
@@ -155,6 +155,8 @@ class File:
             fields := table.table(4)
         ):
             options = self._read_options(name, fields)
+        elif kind == "STABLEHLO_COMPOSITE" and (fields := table.table(12)):
+            options = read_options("StableHLOCompositeOptions", fields)
         custom = b""
         if kind.startswith("custom:"):
             offset = table.scalar(9, "<Q")

@@ -1,14 +1,15 @@
 """Lowering one subgraph: its tensors so far, and what an operator's function sees of them."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ulna.errors import InvalidArgumentError, require
+from ulna.errors import InvalidArgumentError, ModelError, require
 from ulna.formats.source import Lowering, ValuesNeeded
-from ulna.formats.tflite.file import OperatorRecord, Subgraph
+from ulna.formats.tflite.file import OperatorRecord, Subgraph, TensorRecord
 from ulna.graph.nodes import Tensor
 from ulna.layers import NO_CLAMP, RELU, RELU6, Activation, Dequantize, Descriptor, Quantize, Reinterpret
 from ulna.layers.numerics import Clamp
@@ -22,6 +23,7 @@ CLAMPS: dict[int, Clamp] = {0: NO_CLAMP, 1: RELU, 2: (-1.0, 1.0), 3: RELU6}
 TANH = 4
 # What a quantised layer hands to a fused tanh, which is flat beyond this range.
 _TANH_INPUT = Quantization(2**-12)
+_MAX_STEPS = 200_000
 
 
 @dataclass(frozen=True)
@@ -35,23 +37,33 @@ class Program:
 class Scope(Mapping[str, Tensor]):
     """One pass over a subgraph. As a mapping it holds the tensors by name, and makes constants only when read."""
 
-    def __init__(
-        self, program: Program, index: int, builder: Lowering, variables: dict[str, Tensor], prefix: str = ""
-    ) -> None:
+    def __init__(self, program: Program, index: int, builder: Lowering, variables: dict[str, Tensor]) -> None:
         self.program = program
+        self.index = index
         self.graph = program.subgraphs[index]
         self.builder = builder
         #: What each variable holds at this point of the run.
         self.variables = variables
-        self.prefix = prefix
+        self.prefix = ""
         self.held: dict[int, Value] = {}
         self._indices: dict[str, int] = {}
+        self._steps = itertools.count()
+
+    def nested(self, index: int, builder: Lowering, variables: dict[str, Tensor]) -> "Scope":
+        """A subgraph that the operator being lowered calls. Its layers are named under that operator."""
+        scope = Scope(self.program, index, builder, variables)
+        scope.prefix, scope._steps = f"{self.builder.context}/", self._steps
+        if next(self._steps) > _MAX_STEPS:
+            raise ModelError(f"calls and loops whose shapes change expand to more than {_MAX_STEPS} operators")
+        return scope
 
     def run(self, arguments: Sequence[Value]) -> list[Value]:
         graph = self.graph
         require(len(arguments) == len(graph.inputs), f"expected {len(graph.inputs)} arguments, found {len(arguments)}")
-        self.held.update(zip(graph.inputs, arguments))
+        for index, x in zip(graph.inputs, arguments):
+            self.held[index] = self._as_declared(x, graph.tensors[index])
         for position, operator in enumerate(graph.operators):
+            next(self._steps)
             try:
                 self._lower(operator)
             except ValuesNeeded as request:
@@ -78,15 +90,17 @@ class Scope(Mapping[str, Tensor]):
             results = [result] if isinstance(result, Tensor | str) else result
             require(len(results) == len(records), f"expected {len(results)} output(s), found {len(records)}")
             for index, record, y in zip(operator.outputs, records, results):
-                require(isinstance(y, str) == record.is_resource, "expected a resource only where one is declared")
-                if isinstance(y, Tensor):
-                    y = stored_as(self.builder, y, record.info)
-                    if y.producer and y.producer.name == name:
-                        y.name = self.prefix + record.name
-                self.held[index] = y
+                self.held[index] = y = self._as_declared(y, record)
+                if isinstance(y, Tensor) and y.producer and y.producer.name == name:
+                    y.name = self.prefix + record.name
         except InvalidArgumentError as error:
             kind = operator.kind.removeprefix("custom:")
             raise InvalidArgumentError(f"{kind} operator {name!r}: {str(error).split(f' {name!r}: ', 1)[-1]}") from None
+
+    def _as_declared(self, x: Value, record: TensorRecord) -> Value:
+        if isinstance(x, str) != record.is_resource:
+            raise InvalidArgumentError(f"{record.name!r} is {'' if record.is_resource else 'not '}declared a resource")
+        return x if isinstance(x, str) else stored_as(self.builder, x, record.info)
 
     def _named(self) -> dict[str, int]:
         if not self._indices:
@@ -138,6 +152,10 @@ class Operation:
         if not isinstance(x, Tensor):
             raise InvalidArgumentError(f"expected input {position} to be a tensor, found a resource")
         return x
+
+    @property
+    def arguments(self) -> list[Value]:
+        return [self.argument(position) for position in range(len(self.record.inputs))]
 
     @property
     def inputs(self) -> list[Tensor]:

@@ -10,6 +10,7 @@ _MAX_NESTING = 32
 _CALLS = {
     "IF": ("then_subgraph_index", "else_subgraph_index"),
     "WHILE": ("cond_subgraph_index", "body_subgraph_index"),
+    "STABLEHLO_COMPOSITE": ("decomposition_subgraph_index",),
     "CALL_ONCE": ("init_subgraph_index",),
 }
 _SUPPORTED_VALUES: dict[str, Container[int]] = {
@@ -18,6 +19,7 @@ _SUPPORTED_VALUES: dict[str, Container[int]] = {
     "mode": (0, 1),  # REFLECT and SYMMETRIC
     "weights_format": (0,),  # not shuffled
     "kernel_type": (0,),  # the full LSTM
+    "diagonal_recurrent_tensors": (False,),
 }
 
 
@@ -60,6 +62,8 @@ def _unsupported(graph: Subgraph, operators: Container[str]) -> Iterator[str]:
     for operator in graph.operators:
         code = operator.kind.removeprefix("custom:")
         if operator.kind in operators:
+            if code == "LSTM" and len(operator.intermediates) == 12:
+                yield "LSTM with 8-bit gates"
             for field, value in operator.options.items():
                 if field.startswith("field_"):
                     yield f"{code} with an option from a newer schema ({field})"

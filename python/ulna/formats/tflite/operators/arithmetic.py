@@ -14,14 +14,21 @@ from ulna.layers import (
     Cast,
     Comparison,
     ComparisonOperation,
+    ComplexAbs,
+    CumSum,
     Dequantize,
     Descriptor,
     ElementwiseBinary,
     ElementwiseUnary,
+    ImaginaryPart,
+    L2Normalization,
+    LocalResponseNormalization,
     Quantize,
+    RealPart,
     Reduce,
     ReduceOperation,
     Reinterpret,
+    Rfft,
     Select,
     Softmax,
     UnaryOperation,
@@ -72,6 +79,11 @@ def _select(op: Operation) -> Tensor:
     if op.record.kind == "SELECT" and condition.rank == 1 and a.rank > 1:  # it picks whole rows
         condition = op.builder.reshape(condition, condition.shape + (1,) * (a.rank - 1))
     return op.builder.add(Select(), condition, a, b)
+
+
+def _local_response_normalization(op: Operation) -> Tensor:
+    radius, bias, alpha, beta = (op.options[field] for field in ("radius", "bias", "alpha", "beta"))
+    return op.add(LocalResponseNormalization(radius, radius, bias, alpha, beta), op[0])
 
 
 def _quantize(op: Operation) -> Tensor:
@@ -175,6 +187,13 @@ OPERATORS: dict[str, Lower] = {
     "ARG_MIN": lambda op: op.builder.add(ArgMinMax(op.integer(1), False, op.declared().dtype), op[0]),
     "SOFTMAX": lambda op: op.add(Softmax(beta=op.options["beta"]), op[0]),
     "LOG_SOFTMAX": _unary(Softmax(log=True)),
+    "CUMSUM": lambda op: op.add(CumSum(op.integer(1), op.options["exclusive"], op.options["reverse"]), op[0]),
+    "L2_NORMALIZATION": lambda op: op.activate(op.add(L2Normalization(), op[0])),
+    "LOCAL_RESPONSE_NORMALIZATION": _local_response_normalization,
+    "RFFT2D": lambda op: op.builder.add(Rfft(op.vector(1, 2)), op[0]),
+    "COMPLEX_ABS": _unary(ComplexAbs()),
+    "REAL": _unary(RealPart()),
+    "IMAG": _unary(ImaginaryPart()),
     "QUANTIZE": _quantize,
     "DEQUANTIZE": _dequantize,
     "FAKE_QUANT": _fake_quant,
