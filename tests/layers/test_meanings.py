@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import ulna
-from layers.support import assert_all_same, floats, meaning, onnx_runtime
+from harness import load_network
+from layers.support import assert_all_same, floats, meaning, network_of, onnx_runtime
 from ulna import Quantization, TensorInfo, layers
 
 TIES = np.array([[3, 1, 3, -(2**31), 1], [0, 0, 7, 0, 2]], np.int32)
@@ -148,6 +149,20 @@ def test_detection_post_process(options, columns, classes, scores, count):
     boxes = [[0] * 4 if left is None else [0, left, 1, left + 1] for left in columns]
     expected = [np.float32([values]) for values in (boxes, classes, scores, count)]
     assert_all_same(meaning(layer, encodings, given, anchors), expected)
+
+
+def test_determinant():
+    assert_all_same(meaning(layers.Determinant(), floats(2, 3, 3)), onnx_runtime("Det", [floats(2, 3, 3)]))
+
+
+@pytest.mark.parametrize(("normal", "mean", "deviation"), [(True, 0, 1), (False, 0.5, 12**-0.5)])
+def test_random(normal, mean, deviation):
+    one, other = (load_network(network_of(layers.Random((20000,), np.float16, normal, seed=-3))) for _ in range(2))
+    first, second = (one.run({})["y0"].astype(float) for _ in range(2))
+    np.testing.assert_allclose([first.mean(), first.std()], [mean, deviation], atol=0.03)
+    np.testing.assert_array_equal(first, other.run({})["y0"])
+    assert (first != second).mean() > 0.99
+    assert normal or 0 <= first.min() <= first.max() < 1
 
 
 INDEX = TensorInfo((2, 3), "int32")

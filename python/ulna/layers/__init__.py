@@ -5,11 +5,13 @@ from ulna.layers.base import Descriptor
 from ulna.layers.channel_norms import L2Normalization, LocalResponseNormalization
 from ulna.layers.conversion import Cast, Dequantize, DynamicQuantize, Quantize, Reinterpret
 from ulna.layers.detection import DetectionPostProcess, NonMaxSuppression
+from ulna.layers.determinant import Determinant
 from ulna.layers.elementwise import BinaryOperation, Comparison, ComparisonOperation, ElementwiseBinary, Select
 from ulna.layers.indexing import Gather, GatherNd, StridedSlice
 from ulna.layers.movement import BroadcastTo, Concat, Fill, Pad, PaddingMode, Reshape, Transpose
 from ulna.layers.numerics import NO_CLAMP, RELU, RELU6, Rounding
 from ulna.layers.pooling import Pooling, PoolingAlgorithm
+from ulna.layers.random import Random
 from ulna.layers.recurrent import GateCoupling, Gru, Lstm, Rnn
 from ulna.layers.reduction import ArgMinMax, Normalization, Reduce, ReduceOperation, Softmax
 from ulna.layers.resize import Coordinates, Resize, ResizeMethod
@@ -49,6 +51,7 @@ __all__ = [
     "Dequantize",
     "Descriptor",
     "DetectionPostProcess",
+    "Determinant",
     "DynamicQuantize",
     "ElementwiseBinary",
     "ElementwiseUnary",
@@ -75,6 +78,7 @@ __all__ = [
     "Pooling",
     "PoolingAlgorithm",
     "Quantize",
+    "Random",
     "RealPart",
     "Reduce",
     "ReduceOperation",

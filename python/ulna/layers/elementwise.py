@@ -48,7 +48,7 @@ def _divide(a: Array, b: Array) -> Array:
 def _power(a: Array, b: Array) -> Array:
     if a.dtype.kind == "f":
         return np.asarray(np.power(a, b))
-    magnitude = np.power(a, np.abs(b))
+    magnitude = np.power(a, np.where(b < 0, b & 1, b))
     return np.where((b < 0) & (np.abs(a) != 1), 0, magnitude)
 
 

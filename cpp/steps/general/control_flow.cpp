@@ -1,0 +1,93 @@
+// If and While, whose networks are subprograms.
+#include <alloca.h>
+
+#include <chrono>
+#include <cstring>
+
+#include "steps/subprogram.h"
+
+namespace ulna {
+namespace {
+
+class IfStep : public Step {
+ public:
+  explicit IfStep(const Arguments& a)
+      : then_(a.program("then"), a.sizes("inputs"), a.sizes("outputs")),
+        else_(a.program("otherwise"), a.sizes("inputs"), a.sizes("outputs")) {
+    input_bytes = a.sizes("inputs");
+    input_bytes.insert(input_bytes.begin(), sizeof(bool));
+    output_bytes = a.sizes("outputs");
+    scratch_bytes = greater(then_.scratch_bytes(), else_.scratch_bytes());
+    shared_bytes = greater(then_.shared_bytes(), else_.shared_bytes());
+  }
+
+  void run(Operands operands, const Context& context) const override {
+    (*operands.get<uint8_t>(0) ? then_ : else_).run({operands.addresses + 1}, context);
+  }
+
+ private:
+  Subprogram then_, else_;
+};
+
+// The body writes to the outputs and to a spare set of buffers by turns, so that a trip copies nothing.
+class WhileStep : public Step {
+ public:
+  explicit WhileStep(const Arguments& a)
+      : condition_(a.program("condition"), a.sizes("inputs"), {sizeof(bool)}),
+        body_(a.program("body"), a.sizes("inputs"), a.sizes("outputs")),
+        trip_limit_(a.integer("trip_limit", 0)) {
+    input_bytes = a.sizes("inputs");
+    output_bytes = a.sizes("outputs");
+    require(output_bytes.size() <= input_bytes.size(), "more outputs than inputs");
+    scratch_bytes = greater(condition_.scratch_bytes(), body_.scratch_bytes());
+    shared_bytes = greater(condition_.shared_bytes(), body_.shared_bytes());
+    for (size_t i = 0; i < output_bytes.size(); ++i) {
+      require(output_bytes[i] == input_bytes[i], "a carried tensor changes its size");
+      spare_offsets_.push_back(shared_bytes);
+      shared_bytes += round_up(output_bytes[i], kCacheLine);
+    }
+  }
+
+  void run(Operands operands, const Context& context) const override {
+    using Clock = std::chrono::steady_clock;
+    const size_t inputs = input_bytes.size(), carried = output_bytes.size();
+    auto** current = static_cast<std::byte**>(alloca((1 + inputs + carried) * sizeof(std::byte*)));
+    std::byte** results = current + inputs;
+    std::memcpy(current, operands.addresses, inputs * sizeof(std::byte*));
+    Clock::time_point checked = Clock::now();
+    for (int64_t trip = 0;; ++trip) {
+      std::byte holds{};
+      results[0] = &holds;
+      condition_.run({current}, context);
+      if (holds == std::byte{0}) break;
+      if (trip == trip_limit_) {
+        throw InvalidArgumentError("the loop is still running after " + std::to_string(trip) +
+                                   " trips; ULNA_TRIP_LIMIT raises that limit");
+      }
+      for (size_t i = 0; i < carried; ++i) {
+        results[i] = trip % 2 ? context.shared + spare_offsets_[i] : operands.get(inputs + i);
+      }
+      body_.run({current}, context);
+      std::memcpy(current, results, carried * sizeof(std::byte*));
+      // Reading the clock costs as much as a small body, and taking the GIL may wait for another thread.
+      if (trip % 8 == 7 && Clock::now() - checked > std::chrono::milliseconds(50)) {
+        context.check_interrupt();
+        checked = Clock::now();
+      }
+    }
+    for (size_t i = 0; i < carried; ++i) {
+      std::byte* output = operands.get(inputs + i);
+      if (current[i] != output && output_bytes[i]) std::memcpy(output, current[i], output_bytes[i]);
+    }
+  }
+
+ private:
+  Subprogram condition_, body_;
+  int64_t trip_limit_;
+  std::vector<size_t> spare_offsets_;
+};
+
+const bool registered = register_step<IfStep>("if") && register_step<WhileStep>("while");
+
+}  // namespace
+}  // namespace ulna

@@ -1,0 +1,85 @@
+"""Casts, comparisons, selection, arithmetic on plain integers and booleans, and the rarer float functions."""
+
+from enum import Enum
+
+import numpy as np
+
+from ulna.backends.cpu.rules import Recipe, Site, accept_if, rule
+from ulna.layers import NO_CLAMP, Cast, Comparison, ElementwiseBinary, ElementwiseUnary, Reduce, Select
+from ulna.layers.base import normalize_axes
+from ulna.layers.numerics import stored_bounds
+from ulna.tensor import DataType, TensorInfo
+
+_FLOAT_BINARY = {"POWER", "FLOOR_DIV", "FLOOR_MOD", "TRUNCATE_MOD", "ATAN2"}
+_FLOAT_UNARY = {"SIGN", "FLOOR", "CEIL", "ROUND", "IS_NAN"}
+_FLOAT_UNARY |= {"SIN", "COS", "TAN", "ASIN", "ACOS", "ATAN", "SINH", "COSH", "ASINH", "ACOSH", "ATANH"}
+
+
+def _accept(x: TensorInfo, operation: Enum, on_floats: set[str]) -> None:
+    is_plain = x.dtype.kind in "biu" and not x.quantization
+    takes_float = x.dtype == DataType.FLOAT32 and operation.name in on_floats
+    accept_if(is_plain or takes_float, f"there is no general {operation.name} of {x}")
+
+
+@rule(Cast)
+def _cast(layer: Cast, site: Site) -> Recipe:
+    (x,), (y,) = site.inputs, site.outputs
+    return Recipe("cast", lambda: {"shape": x.shape, "source": x.dtype, "target": y.dtype})
+
+
+@rule(Comparison)
+def _comparison(layer: Comparison, site: Site) -> Recipe:
+    (a, b), (y,) = site.inputs, site.outputs
+    accept_if(a.dtype not in (DataType.FLOAT16, DataType.COMPLEX64), f"there is no comparison of {a.dtype}")
+    if a.quantization:  # then the stored integers are in the order of the numbers that they stand for
+        alike = (a.dtype, a.quantization) == (b.dtype, b.quantization) and a.quantization.axis is None
+        accept_if(alike and a.dtype.itemsize <= 2, "quantised inputs must have 8 or 16 bits and share one scale")
+    return Recipe(
+        "comparison",
+        lambda: {"operation": layer.operation.name, "type": a.dtype, "a": a.shape, "b": b.shape, "shape": y.shape},
+    )
+
+
+@rule(Select)
+def _select(layer: Select, site: Site) -> Recipe:
+    (y,) = site.outputs
+    shapes = dict(zip(("condition", "a", "b"), (x.shape for x in site.inputs)))
+    return Recipe("select", lambda: {**shapes, "shape": y.shape, "element_bytes": y.dtype.itemsize})
+
+
+@rule(ElementwiseBinary)
+def _binary(layer: ElementwiseBinary, site: Site) -> Recipe:
+    (a, b), (y,) = site.inputs, site.outputs
+    _accept(a, layer.operation, _FLOAT_BINARY)
+    accept_if(layer.clamp == NO_CLAMP or a.dtype != DataType.BOOL, "booleans cannot be clamped")
+    bounds = layer.clamp if y.dtype.kind == "f" else stored_bounds(layer.clamp, y)
+    return Recipe(
+        "general_binary",
+        lambda: {
+            "operation": layer.operation.name,
+            "type": a.dtype,
+            "a": a.shape,
+            "b": b.shape,
+            "shape": y.shape,
+            "bounds": None if layer.clamp == NO_CLAMP else np.array(bounds, y.dtype),
+        },
+    )
+
+
+@rule(ElementwiseUnary)
+def _unary(layer: ElementwiseUnary, site: Site) -> Recipe:
+    (x,) = site.inputs
+    _accept(x, layer.operation, _FLOAT_UNARY)
+    return Recipe("general_unary", lambda: {"operation": layer.operation.name, "type": x.dtype, "shape": x.shape})
+
+
+@rule(Reduce)
+def _reduce(layer: Reduce, site: Site) -> Recipe:
+    (x,) = site.inputs
+    _accept(x, layer.operation, {"PROD"})
+    axes = normalize_axes(layer.axes, x.rank)
+    kept = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+    return Recipe(
+        "float_product" if x.dtype.kind == "f" else "integer_reduce",
+        lambda: {"operation": layer.operation.name, "type": x.dtype, "shape": x.shape, "kept": kept},
+    )

@@ -1,0 +1,37 @@
+"""Random numbers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ulna.errors import require
+from ulna.layers.base import Descriptor, Infos
+from ulna.tensor import Array, DataType, DType, Shape, TensorInfo
+
+
+@dataclass(frozen=True, eq=False)
+class Random(Descriptor):
+    """New numbers on every run: standard normal, or uniform in [0, 1). A seed makes the series of runs repeatable."""
+
+    shape: Shape
+    dtype: DType = DataType.FLOAT32
+    normal: bool = False
+    seed: int | None = None
+
+    arity = (0, 0)
+
+    @cached_property
+    def _generator(self) -> "np.random.Generator":
+        return np.random.default_rng(None if self.seed is None else self.seed % 2**64)
+
+    def infer(self, inputs: Infos) -> list[TensorInfo]:
+        y = TensorInfo(self.shape, self.dtype)
+        require(y.dtype.kind == "f", f"expected a float output, found {y}")
+        return [y]
+
+    def compute(self, *inputs: Array) -> Array:
+        if self.normal:
+            return np.asarray(self._generator.standard_normal(self.shape))
+        steps = 2 ** (np.finfo(self.dtype).nmant + 1)  # any finer, and a number could round up to 1
+        return np.asarray(self._generator.integers(steps, size=self.shape) / steps)
