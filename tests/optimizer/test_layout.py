@@ -6,6 +6,7 @@ import pytest
 from optimizer.graphs import NCHW, NHWC, Graph, check, kinds, simplified
 from ulna import Quantization
 from ulna import layers as lay
+from ulna.graph.control_flow import If, While
 
 
 def shuffle(x):
@@ -98,6 +99,12 @@ CASES = {
     "identities": (lambda g: image(g)[:].pad(*[(0, 0)] * 4).then(lay.Concat(1)).then(lay.Resize((1, 4, 5, 6))), ""),
     "slices merge": (lambda g: image(g)[:, 1:, :, ::2][:, :2, :, 1:], "StridedSlice"),
     "slice before transpose": (lambda g: image(g).transpose(NCHW)[:, 2:3], "StridedSlice Reshape"),
+    "slice of a part": (lambda g: g.concat(3, image(g), image(g))[:, 1:, :, 10:6:-2], "StridedSlice"),
+    "split of a concat": (lambda g: ((x := g.concat(0, g.input(2), g.input(3)))[:2], x[2:]), ""),
+    "function before reshape": (
+        lambda g: image(g).conv().reshape(-1).act("tanh").reshape(4, 30),
+        "Convolution TANH Reshape",
+    ),
     "even gather": (lambda g: image(g).gather([1, 3, -1], 3), "StridedSlice"),
     "pads merge": (lambda g: g.input(3).pad((1, 2)).pad((2, 0)), "Pad"),
     "concats merge": (lambda g: g.concat(3, g.concat(-1, image(g), image(g)), image(g)), "Concat"),
@@ -110,6 +117,7 @@ CASES = {
     "would transpose twice": (lambda g: ((x := image(g).transpose(NCHW)).act("tanh"), x.act("elu")), None),
     "reshape mixes axes": (lambda g: planes(g).reshape(1, 4, 6, 5).act("tanh").transpose(NHWC), None),
     "rows are transposed": (lambda g: g.input(4, 6).transpose((1, 0)).reshape(3, 8).dense(), None),
+    "slice of two parts": (lambda g: g.concat(0, g.input(2), g.input(3))[1:3], None),
     "uneven gather": (lambda g: image(g).gather([0, 1, 3], 3), None),
     "pads of two values": (lambda g: g.input(3).pad((1, 2), value=1).pad((2, 0)), None),
     "concats on two axes": (lambda g: g.concat(0, g.concat(1, image(g), image(g)), g.input(1, 8, 5, 6)), None),
@@ -125,6 +133,22 @@ CASES = {
 @pytest.mark.parametrize(("build", "expected"), CASES.values(), ids=CASES)
 def test_movement(build, expected):
     check(build, expected)
+
+
+def test_inner_networks_are_simplified_on_a_copy():
+    def inner(build):
+        graph = Graph()
+        return graph.finish(build(graph.input(2, 3).transpose((1, 0))))
+
+    body = inner(lambda x: (x + 1).transpose((1, 0)))
+    condition = inner(lambda x: x.mean(0, 1).then(lay.Comparison(lay.ComparisonOperation.LESS), 5))
+    result = check(
+        lambda g: g.add(If(body, body), g.input(dtype="bool"), g.input(2, 3).then(While(condition, body))), "While If"
+    )
+    loop, branch = (layer.descriptor for layer in result.layers)
+    assert kinds(loop.condition_network) == ["Reduce", "Comparison"]
+    assert kinds(loop.body_network) == kinds(branch.then_network) == kinds(branch.else_network) == ["Addition"]
+    assert kinds(body) == ["Transpose", "Addition", "Transpose"]
 
 
 def test_a_variable_keeps_its_layout():

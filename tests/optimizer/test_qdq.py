@@ -28,6 +28,10 @@ def convolution(g, *bias):
     return x.then(lay.Convolution(), weights(g, 3, 4, 2, 2).transpose(NHWC), *bias).transpose(NCHW)
 
 
+def pruned(g, x):
+    return x.then(lay.FullyConnected(), weights(g, 3, 4, scales=[1e-3, 1e-12, 1e-42]), np.float32([0.5, -2, 0]))
+
+
 def shuffled(g):
     x = g.concat(3, real(g), real(g, scale=0.05, zero_point=3))
     return x.reshape(1, 5, 6, 2, 4).transpose((0, 1, 2, 4, 3)).reshape(1, 5, 6, 8).quantize()
@@ -47,6 +51,7 @@ CASES = {
     "integer bias": (lambda g: convolution(g, integer_bias(g)).act("relu").quantize().transpose(NHWC), "Convolution"),
     "bias at another scale": (lambda g: convolution(g, integer_bias(g, 1e-4)).quantize(), "Convolution Transpose"),
     "float bias": (lambda g: convolution(g, g.constant(3)).quantize(), "Convolution Transpose"),
+    "bias beyond int32": (lambda g: pruned(g, real(g)).quantize(), "FullyConnected"),
     "depthwise": (
         lambda g: real(g, 1, 5, 5, 3).then(lay.DepthwiseConvolution(), weights(g, 1, 3, 3, 3, axis=3)).quantize(),
         "DepthwiseConvolution",
@@ -96,10 +101,7 @@ EXACT_CASES = {
         lambda g: real(g, 2, 6).then(lay.FullyConnected(), weights(g, 3, 4).reshape(2, 6)).quantize(),
         None,
     ),
-    "bias beyond int32": (
-        lambda g: real(g).then(lay.FullyConnected(), weights(g, 3, 4), np.float32([1e6, 0, 0])).quantize(),
-        None,
-    ),
+    "16-bit bias beyond int32": (lambda g: pruned(g, real(g, scale=1e-4, dtype="int16")).quantize(), None),
     "int32 input": (lambda g: real(g, dtype="int32", scale=1e-9).act("tanh").quantize(), None),
 }
 

@@ -170,12 +170,13 @@ class _Rebuild:
     def _add(self, layer: Layer, reordering: Reordering) -> None:
         self.network.context = layer.name
         y = layer.output
-        inputs = [self._in_order(x, order) for x, order in zip(layer.inputs, reordering.inputs)]
-        if isinstance(layer.descriptor, BROADCASTING):
-            for index, x in enumerate(layer.inputs):
-                if x.rank < y.rank and x.info.size != 1:
-                    shape = permuted((1,) * (y.rank - x.rank) + x.shape, reordering.output)
-                    inputs[index] = self.network.reshape(inputs[index], shape)
+        inputs = []
+        for x, order in zip(layer.inputs, reordering.inputs):
+            shape = permuted(x.shape, order)
+            if x.rank < y.rank and x.info.size != 1 and isinstance(layer.descriptor, BROADCASTING):
+                shape = permuted((1,) * (y.rank - x.rank) + x.shape, reordering.output)
+            is_vector = x.is_constant and x.info.size in x.shape and x.info.size > 0
+            inputs.append(self.network.reshape(x if is_vector else self._in_order(x, order), shape))
         info = y.info.with_shape(permuted(y.shape, reordering.output))
         (new,) = self.network.add_layer(reordering.descriptor, inputs, [info])
         new.name = y.name

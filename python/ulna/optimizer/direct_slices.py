@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
-from ulna.layers import Gather, Reshape, StridedSlice, Transpose
+from ulna.layers import Concat, Gather, Reshape, StridedSlice, Transpose
+from ulna.optimizer.matching import made_by
 from ulna.optimizer.rules import rule
 from ulna.tensor import Shape
 
@@ -52,6 +53,23 @@ def slice_from_source(network: Builder, layer: Layer, descriptor: StridedSlice) 
         return None
     # Axes come and go only in reshapes, so that other passes meet one kind of slice.
     return network.reshape(network.slice(x, dict(enumerate(ranges))), y.shape)
+
+
+@rule(StridedSlice)
+def slice_from_part(network: Builder, layer: Layer, descriptor: StridedSlice) -> Tensor | None:
+    """For a slice of a concatenation that stays within one of the parts."""
+    (x,) = layer.inputs
+    if not (concat := made_by(x, Concat)) or not layer.output.info.size:
+        return None
+    axis, ranges = concat[0].axis, list(descriptor.resolve(x.shape)[0])
+    for part in concat[1]:
+        taken, size = ranges[axis], part.shape[axis]
+        if min(taken[0], taken[-1]) < size:
+            if max(taken[0], taken[-1]) >= size or part.is_constant:
+                return None
+            return network.reshape(network.slice(part, dict(enumerate(ranges))), layer.output.shape)
+        ranges[axis] = range(taken.start - size, taken.stop - size, taken.step)
+    return None
 
 
 def _view(chain: Sequence[Layer]) -> tuple[Axes, int] | None:
@@ -115,4 +133,4 @@ def _as_ranges(axes: Axes, offset: int, shape: Shape) -> list[range] | None:
     return None if runs else ranges[::-1]
 
 
-RULES = (slice_instead, slice_from_source)
+RULES = (slice_instead, slice_from_source, slice_from_part)

@@ -61,11 +61,11 @@ def _shifted(network: Builder, inputs: list[Tensor], offsets: Tensor, channels: 
     return [*inputs, offsets if offsets.shape == (channels,) else network.add(BroadcastTo((channels,)), offsets)]
 
 
-@rule(ElementwiseBinary)
+@rule(_B.ADD, _B.SUB, _B.MUL, _B.DIV)
 def fold_into_producer(network: Builder, layer: Layer, binary: ElementwiseBinary) -> Tensor | None:
     operation, subtracted = binary.operation, layer.inputs[0].is_constant and binary.operation is _B.SUB
     x, constant = layer.inputs[::-1] if layer.inputs[0].is_constant and operation is not _B.DIV else layer.inputs
-    if operation not in (_B.ADD, _B.SUB, _B.MUL, _B.DIV) or not constant.is_constant:
+    if not constant.is_constant:
         return None
     if not (found := _weighted_behind(network, x)):
         return None
@@ -91,6 +91,21 @@ def fold_into_producer(network: Builder, layer: Layer, binary: ElementwiseBinary
         offsets = constant if operation is _B.ADD else network.binary(_B.MUL, constant, -1)
         inputs = _shifted(network, producer.inputs, offsets, channels)
     return clamped(network, network.reshape(remake(network, producer, weighted, inputs), x.shape), binary.clamp)
+
+
+@rule(_B.ADD)
+def fold_past_addition(network: Builder, layer: Layer, binary: ElementwiseBinary) -> Tensor | None:
+    """(product + y) + bias, as in a recurrent cell, becomes (product + bias) + y."""
+    for total, constant in either_way(layer.inputs):
+        if not constant.is_constant or not network.sole_consumer(total):
+            continue
+        for x, other in either_way(operands(total, _B.ADD)):
+            found = _weighted_behind(network, x)
+            if not found or found[1].clamp != NO_CLAMP or found[0].output is not x or other.is_constant:
+                continue
+            if is_per_channel(constant, x) and _is_finite(constant):
+                return network.add(binary, network.binary(_B.ADD, x, constant), other)
+    return None
 
 
 @rule(Activation)
@@ -124,4 +139,4 @@ def fold_into_consumer(network: Builder, layer: Layer, weighted: Weighted) -> Te
     return None
 
 
-RULES = (fold_into_producer, fold_linear_activation, fold_into_consumer)
+RULES = (fold_into_producer, fold_past_addition, fold_linear_activation, fold_into_consumer)

@@ -1,4 +1,4 @@
-"""Folds a constant Pad into the padding of the convolution or pooling that reads it."""
+"""Folds a constant Pad into the padding of the convolution or pooling that reads it, and a crop into that before it."""
 
 import math
 from dataclasses import replace
@@ -14,11 +14,12 @@ from ulna.layers import (
     PaddingMode,
     Pooling,
     PoolingAlgorithm,
+    StridedSlice,
 )
 from ulna.layers.movement import stored_value
 from ulna.layers.weighted import Weighted
 from ulna.layers.window import Padding
-from ulna.optimizer.matching import made_by, remake
+from ulna.optimizer.matching import convolution_of, made_by, remake
 from ulna.optimizer.rules import rule
 from ulna.tensor import integer_range
 
@@ -70,4 +71,24 @@ def pad_pooling(network: Builder, layer: Layer, pooling: Pooling) -> Tensor | No
     return None
 
 
-RULES = (pad_convolution, pad_pooling)
+@rule(StridedSlice)
+def crop_convolution(network: Builder, layer: Layer, crop: StridedSlice) -> Tensor | None:
+    """Outputs that are cropped away need not be padded for."""
+    (x,), y = layer.inputs, layer.output
+    found = convolution_of(x)
+    if not found or not x.producer or not network.sole_consumer(x) or not y.info.size:
+        return None
+    convolution, inputs = found
+    ranges, window = crop.resolve(x.shape)[0], convolution.window(inputs[1].shape)
+    if y.shape != (x.shape[0], *map(len, ranges[1:-1]), x.shape[-1]) or any(taken.step != 1 for taken in ranges):
+        return None
+    padding = tuple(
+        (before - taken.start * stride, after - (size - taken.stop) * stride)
+        for (before, after), stride, taken, size in zip(window.padding, window.strides, ranges[1:], x.shape[1:])
+    )
+    if min(map(min, padding)) < 0:
+        return None
+    return network.add_layer(replace(convolution, padding=padding), inputs, [y.info], name=x.producer.name)[0]
+
+
+RULES = (pad_convolution, pad_pooling, crop_convolution)

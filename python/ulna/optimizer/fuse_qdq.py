@@ -1,5 +1,7 @@
 """Turns float layers between Dequantize and Quantize into the integer layers that they stand for."""
 
+import math
+
 import numpy as np
 
 from ulna.errors import InvalidArgumentError
@@ -31,12 +33,15 @@ from ulna.layers.activation import Pointwise
 from ulna.layers.weighted import Weighted
 from ulna.optimizer.matching import is_float
 from ulna.optimizer.rules import rule
-from ulna.tensor import Array, DataType, Quantization, TensorInfo
+from ulna.tensor import DataType, Quantization, TensorInfo
 
 _COMPUTING = (BatchMatMul, ElementwiseBinary, Pointwise, Pooling, Reduce, Resize, Softmax)
 _SELECTING = (StridedSlice, Gather, GatherNd)
 # Reshapes and transposes merge, so only a contrived chain is longer. The bound keeps the pass linear.
 _LONGEST_CHAIN = 8
+# Leaves half of an int32 for the sum of products.
+_LARGEST_BIAS = 2**30
+_SMALLEST_SCALE = 1e-30
 
 
 def _chain_from_dequantize(x: Tensor) -> list[Layer] | None:
@@ -84,25 +89,38 @@ def _integers(network: Builder, x: Tensor) -> Tensor:
     return x
 
 
-def _sum_scales(x: Tensor, weights: Tensor) -> Array:
-    chains = _chain_from_dequantize(x), _chain_from_dequantize(weights)
-    a, b = (c[0].inputs[0].quantization for c in chains if c)
-    assert a
-    assert b
-    return np.asarray(a.scale * np.array(b.scales))
-
-
-def _bias_fits(bias: Tensor, scales: Array) -> bool:
-    return bias.is_constant and bool(scales.min() > 1e-37 and np.all(np.abs(bias.value) < scales * 2**30))
-
-
-def _integer_bias(network: Builder, bias: Tensor, scales: Array) -> Tensor:
+def _weights_and_bias(network: Builder, layer: Layer, x: Tensor) -> list[Tensor]:
+    """The layer's other inputs as integers, with the bias at the scale of the products of `x` and the weights."""
+    assert isinstance(layer.descriptor, Weighted)
+    _, real_weights, *rest = layer.inputs
+    weights = _integers(network, real_weights)
+    if not rest:
+        return [weights]
+    assert weights.quantization
+    bias, scales = rest[0], np.array(weights.quantization.scales)
     chain = _chain_from_dequantize(bias)
     stored = chain[0].inputs[0] if chain and len(chain) == 1 else None
     given = stored.quantization if stored and stored.dtype == DataType.INT32 else None
-    if stored and given and not any(given.zero_points) and np.all(np.abs(given.scales / scales - 1) <= 1e-6):
-        return _own(stored)
-    return network.add(Quantize(DataType.INT32, Quantization(scales, 0, axis=0), Rounding.HALF_EVEN), bias)
+    if stored and given and not any(given.zero_points) and np.allclose(given.scales, x.info.scale * scales, 1e-6, 0):
+        return [weights, _own(stored)]
+    # Next to nothing is left of a pruned channel's weights, so at their scale its bias would overflow. They get a
+    # coarser one, which moves each product by less than two ten-millionths of that bias.
+    finest = np.maximum(np.abs(bias.value) / _LARGEST_BIAS, _SMALLEST_SCALE).astype(np.float64) / x.info.scale
+    if np.any(scales < finest):
+        scales = np.maximum(scales, finest).astype(np.float32)
+        coarser = Quantization(scales, weights.quantization.zero_points, layer.descriptor.channel_axis)
+        weights = network.add(Quantize(weights.dtype, coarser, Rounding.HALF_EVEN), real_weights)
+    products = Quantization(x.info.scale * scales, 0, axis=0)
+    return [weights, network.add(Quantize(DataType.INT32, products, Rounding.HALF_EVEN), bias)]
+
+
+def _takes_bias(x: Tensor, weights: Tensor, bias: Tensor) -> bool:
+    if not bias.is_constant or not bias.info.size or not math.isfinite(largest := np.abs(bias.value).max()):
+        return False
+    a, b = (chain[0].inputs[0] for t in (x, weights) if (chain := _chain_from_dequantize(t)))
+    assert b.quantization
+    # Coarser weights would be noticed in a 16-bit result.
+    return a.dtype.itemsize == 1 or bool(largest < a.info.scale * min(b.quantization.scales) * _LARGEST_BIAS)
 
 
 def _has_integer_form(network: Builder, y: Tensor) -> bool:
@@ -112,13 +130,16 @@ def _has_integer_form(network: Builder, y: Tensor) -> bool:
     if isinstance(layer.descriptor, Weighted):
         x, weights, *bias = layer.inputs
         narrow = _is_narrow(x) and _is_narrow(weights, layer.descriptor.channel_axis)
-        return narrow and all(_bias_fits(b, _sum_scales(x, weights)) for b in bias)
+        return narrow and all(_takes_bias(x, weights, b) for b in bias)
     return isinstance(layer.descriptor, _COMPUTING) and all(map(_is_narrow, layer.inputs))
 
 
 def _integer_layer(network: Builder, layer: Layer, quantize: Quantize) -> Tensor:
-    inputs = [_integers(network, x) for x in layer.inputs[:2]]
-    inputs += [_integer_bias(network, bias, _sum_scales(*layer.inputs[:2])) for bias in layer.inputs[2:]]
+    inputs = [_integers(network, layer.inputs[0])]
+    if isinstance(layer.descriptor, Weighted):
+        inputs += _weights_and_bias(network, layer, inputs[0])
+    else:
+        inputs += (_integers(network, x) for x in layer.inputs[1:])
     info = TensorInfo(layer.output.shape, quantize.dtype, quantize.quantization)
     return network.add_layer(layer.descriptor, inputs, [info], name=layer.name)[0]
 

@@ -11,6 +11,8 @@ from ulna.layers import (
     Activation,
     ActivationFunction,
     BinaryOperation,
+    Convolution,
+    DepthwiseConvolution,
     Descriptor,
     ElementwiseBinary,
     ElementwiseUnary,
@@ -26,12 +28,17 @@ D = TypeVar("D")
 def made_by(x: Tensor, kind: type[D]) -> tuple[D, list[Tensor]] | None:
     """The descriptor and inputs of the producer, if it is of that kind."""
     layer = x.producer
-    return (layer.descriptor, layer.inputs) if layer and isinstance(layer.descriptor, kind) else None
+    return (layer.descriptor, layer.inputs) if layer and type(layer.descriptor) is kind else None
+
+
+def convolution_of(x: Tensor) -> tuple[Convolution | DepthwiseConvolution, list[Tensor]] | None:
+    dense = made_by(x, Convolution)
+    return dense if dense else made_by(x, DepthwiseConvolution)
 
 
 def is_float(x: Tensor) -> bool:
     """Only float32 is rearranged: float16 would overflow, and whoever asks for float64 wants its digits."""
-    return x.dtype == DataType.FLOAT32
+    return x.info.dtype == DataType.FLOAT32
 
 
 def is_close(a: float, b: float) -> bool:
@@ -71,11 +78,11 @@ def argument(x: Tensor, function: UnaryOperation | ActivationFunction) -> Tensor
 def linear_step(layer: Layer) -> tuple[Tensor, float, float] | None:
     """(x, a, b) if the layer computes a * x + b with scalars a and b, before any clamp."""
     descriptor, x = layer.descriptor, layer.inputs[0] if layer.inputs else None
-    if x and isinstance(descriptor, Activation) and descriptor.function is ActivationFunction.LINEAR:
+    if x and type(descriptor) is Activation and descriptor.function is ActivationFunction.LINEAR:
         return x, descriptor.a, descriptor.b
-    if x and isinstance(descriptor, ElementwiseUnary) and descriptor.operation is UnaryOperation.NEG:
+    if x and type(descriptor) is ElementwiseUnary and descriptor.operation is UnaryOperation.NEG:
         return x, -1, 0
-    if not isinstance(descriptor, ElementwiseBinary):
+    if type(descriptor) is not ElementwiseBinary:
         return None
     for x, constant in either_way(layer.inputs):
         if (c := scalar_value(constant)) is not None and x.shape == layer.output.shape:

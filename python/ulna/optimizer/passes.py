@@ -2,6 +2,7 @@
 
 from ulna.graph.builder import Builder
 from ulna.optimizer import (
+    convolve_before_resize,
     direct_slices,
     fold_affine,
     fold_padding,
@@ -12,13 +13,16 @@ from ulna.optimizer import (
     simplify_arithmetic,
 )
 from ulna.optimizer.cancel_transposes import cancel_transposes
+from ulna.optimizer.delay_reshapes import delay_reshapes
+from ulna.optimizer.dilate_convolutions import dilate_convolutions
 from ulna.optimizer.fuse_clamps import fuse_clamps
 from ulna.optimizer.global_pooling import global_pooling
 from ulna.optimizer.permute_weights import permute_weights
 from ulna.optimizer.rules import apply_rules
 from ulna.optimizer.share_duplicates import share_duplicates
+from ulna.optimizer.simplify_branches import simplify_branches
 
-_BEFORE_LAYOUT = (*merge_moves.RULES, *direct_slices.RULES)
+_BEFORE_LAYOUT = (dilate_convolutions, *merge_moves.RULES, *direct_slices.RULES)
 
 # The first rule that fits a layer wins, so recognition comes before the folding that would eat part of its pattern.
 _AFTER_LAYOUT = (
@@ -35,10 +39,15 @@ _AFTER_LAYOUT = (
     *fuse_qdq.RULES,
 )
 
+# These would part layers that the rules above join.
+_LAST = (merge_moves.merge_relabellings, delay_reshapes, *convolve_before_resize.RULES)
+
 
 def simplify(network: Builder) -> None:
     apply_rules(network, _BEFORE_LAYOUT)
     share_duplicates(network)
     cancel_transposes(network)
     apply_rules(network, _AFTER_LAYOUT)
+    apply_rules(network, _LAST)
     share_duplicates(network)
+    simplify_branches(network, simplify)

@@ -39,7 +39,7 @@ _GELU_TANH_ARGUMENT = [0, math.sqrt(2 / math.pi), 0, 0.044715 * math.sqrt(2 / ma
 
 
 def _is_clamped(layer: Layer) -> bool:
-    return isinstance(layer.descriptor, ElementwiseBinary) and layer.descriptor.clamp != NO_CLAMP
+    return type(layer.descriptor) is ElementwiseBinary and layer.descriptor.clamp != NO_CLAMP
 
 
 def _linear(network: Builder, y: Tensor) -> tuple[Tensor, float, float]:
@@ -58,11 +58,11 @@ def _clamped_linear(network: Builder, y: Tensor) -> tuple[Tensor, float, float, 
     if not (layer := y.producer):
         return None
     descriptor = layer.descriptor
-    if isinstance(descriptor, Activation) and descriptor.function is _F.HARD_SIGMOID:
+    if type(descriptor) is Activation and descriptor.function is _F.HARD_SIGMOID:
         step, bounds = (layer.inputs[0], descriptor.a, descriptor.b), (0.0, 1.0)
-    elif isinstance(descriptor, Activation) and descriptor.as_clamp:
+    elif type(descriptor) is Activation and descriptor.as_clamp:
         step, bounds = (layer.inputs[0], 1, 0), descriptor.as_clamp
-    elif isinstance(descriptor, ElementwiseBinary) and _is_clamped(layer) and (found := linear_step(layer)):
+    elif type(descriptor) is ElementwiseBinary and _is_clamped(layer) and (found := linear_step(layer)):
         step, bounds = found, descriptor.clamp
     else:
         return None
@@ -120,7 +120,7 @@ def _gated(network: Builder, x: Tensor, factor: Tensor) -> tuple[ActivationFunct
     return None
 
 
-@rule(ElementwiseBinary)
+@rule(_B.MUL)
 def gated_activation(network: Builder, layer: Layer, _: ElementwiseBinary) -> Tensor | None:
     """SiLU, hard-swish and GELU: x times a function of x. A factor left over cancels with the one that follows."""
     y = layer.output
@@ -134,7 +134,7 @@ def gated_activation(network: Builder, layer: Layer, _: ElementwiseBinary) -> Te
     return None
 
 
-@rule(ElementwiseBinary, Activation)
+@rule(_B.MUL, Activation)
 def hard_sigmoid(network: Builder, layer: Layer, descriptor: Descriptor) -> Tensor | None:
     """A line clamped to [0, 1], or clamped to [0, n] and then divided by n."""
     y, k = layer.output, 1.0
@@ -174,7 +174,7 @@ def _rectifier(network: Builder, x: Tensor, slope: Tensor | float, k: float = 1)
     return network.add(Activation(_F.LEAKY_RELU, slope * k), x)
 
 
-@rule(ElementwiseBinary)
+@rule(_B.MAXIMUM, _B.ADD, _B.SUB)
 def leaky_rectifier(network: Builder, layer: Layer, binary: ElementwiseBinary) -> Tensor | None:
     """max(x, slope * x), and relu(x) plus a multiple of the negative part of x."""
     y = layer.output

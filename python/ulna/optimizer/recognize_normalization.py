@@ -68,10 +68,10 @@ def _normalized(
     return network.add(descriptor, x, scale or network.scalar(1, x), bias or network.scalar(0, x))
 
 
-@rule(ElementwiseBinary)
+@rule(_B.MUL, _B.DIV)
 def divided_by_deviation(network: Builder, layer: Layer, binary: ElementwiseBinary) -> Tensor | None:
     """(x - mean) / sqrt(variance + epsilon), as PyTorch exports it, or x / sqrt(mean(x²) + epsilon)."""
-    if not is_float(layer.output) or binary.clamp != NO_CLAMP or binary.operation not in (_B.MUL, _B.DIV):
+    if not is_float(layer.output) or binary.clamp != NO_CLAMP:
         return None
     divides = binary.operation is _B.DIV
     for centred, root in either_way(layer.inputs)[: 1 if divides else 2]:
@@ -83,11 +83,11 @@ def divided_by_deviation(network: Builder, layer: Layer, binary: ElementwiseBina
     return None
 
 
-@rule(ElementwiseBinary)
+@rule(_B.ADD)
 def scaled_and_shifted(network: Builder, layer: Layer, binary: ElementwiseBinary) -> Tensor | None:
     """x * k + (bias - mean * k) with k = scale / sqrt(variance + epsilon), as TensorFlow exports it."""
     y = layer.output
-    if not is_float(y) or binary.operation is not _B.ADD:
+    if not is_float(y):
         return None
     for product, shift in either_way(layer.inputs):
         difference = operands(shift, _B.SUB)
@@ -102,9 +102,9 @@ def scaled_and_shifted(network: Builder, layer: Layer, binary: ElementwiseBinary
     return None
 
 
-@rule(ElementwiseBinary)
+@rule(_B.MUL, _B.ADD)
 def absorb_scale_and_bias(network: Builder, layer: Layer, binary: ElementwiseBinary) -> Tensor | None:
-    if not is_float(layer.output) or binary.operation not in (_B.MUL, _B.ADD):
+    if not is_float(layer.output):
         return None
     for y, operand in either_way(layer.inputs):
         if not (found := made_by(y, Normalization)) or not network.sole_consumer(y) or not is_per_channel(operand, y):

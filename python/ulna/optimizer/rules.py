@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
+from ulna.layers import BinaryOperation, Descriptor, ElementwiseBinary
 
 #: Takes a layer and its descriptor. Returns a tensor equal to the layer's output, or None having added nothing.
 Rewrite: TypeAlias = Callable[[Builder, Layer, Any], Tensor | None]
@@ -13,29 +14,35 @@ Rewrite: TypeAlias = Callable[[Builder, Layer, Any], Tensor | None]
 
 @dataclass(frozen=True)
 class Rule:
-    kinds: tuple[type, ...]
+    kinds: frozenset[type | BinaryOperation]
     rewrite: Rewrite
 
+    def applies_to(self, descriptor: Descriptor) -> bool:
+        return not self.kinds.isdisjoint((_kind(descriptor), *type(descriptor).__mro__))
 
-def rule(*kinds: type) -> Callable[[Rewrite], Rule]:
-    """Declares a rewrite for patterns that end in a layer of one of these kinds."""
-    return lambda rewrite: Rule(kinds, rewrite)
+
+def _kind(descriptor: Descriptor) -> type | BinaryOperation:
+    return descriptor.operation if type(descriptor) is ElementwiseBinary else type(descriptor)
+
+
+def rule(*kinds: type | BinaryOperation) -> Callable[[Rewrite], Rule]:
+    """Declares a rewrite for patterns that end in a layer of one of these kinds or operations."""
+    return lambda rewrite: Rule(frozenset(kinds), rewrite)
 
 
 def apply_rules(network: Builder, rules: Sequence[Rule]) -> None:
     """Visits producers first, new layers included, so a rule sees inputs that are already as simple as they get."""
-    by_kind: dict[type, list[Rewrite]] = {}
+    by_kind: dict[type | BinaryOperation, list[Rewrite]] = {}
     pending = network.layers[::-1]
     known = set(pending)
     while pending:
         layer = pending.pop()
-        kind = type(layer.descriptor)
-        if kind not in by_kind:
-            by_kind[kind] = [each.rewrite for each in rules if issubclass(kind, each.kinds)]
-        if layer.output.producer is not layer:
+        if (rewrites := by_kind.get(kind := _kind(layer.descriptor))) is None:
+            rewrites = by_kind[kind] = [each.rewrite for each in rules if each.applies_to(layer.descriptor)]
+        if not rewrites or layer.output.producer is not layer:
             continue
         network.context = layer.name
-        for rewrite in by_kind[kind]:
+        for rewrite in rewrites:
             if new := rewrite(network, layer, layer.descriptor):
                 if added := _added_layers(new, known):
                     new.name = layer.output.name

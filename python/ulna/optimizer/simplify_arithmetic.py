@@ -50,7 +50,11 @@ def simplify_binary(network: Builder, layer: Layer, binary: ElementwiseBinary) -
         return network.add(_POWERS[-1], other) if binary.clamp == NO_CLAMP else None
     if x.is_constant and operation in _COMMUTATIVE:
         x, other = other, x
-    if not other.is_constant or other.info.size > SMALL_CONSTANT or x.shape != layer.output.shape:
+    if not other.is_constant or x.shape != layer.output.shape:
+        return None
+    if operation is _B.MUL and (merged := _merge_factors(network, x, other, binary)):
+        return merged
+    if other.info.size > SMALL_CONSTANT:
         return None
     c = scalar_value(other)
     if operation in _NEUTRAL and (c == _NEUTRAL[operation] if c is not None else _all(other, _NEUTRAL[operation])):
@@ -64,8 +68,6 @@ def simplify_binary(network: Builder, layer: Layer, binary: ElementwiseBinary) -
         return network.add(Activation(ActivationFunction.LEAKY_RELU, c), x)
     if operation is _B.DIV and not is_dequantized(other) and _is_ordinary(other.value):
         return network.add(replace(binary, operation=_B.MUL), x, network.add_constant(1 / other.value))
-    if operation is _B.MUL:
-        return _merge_factors(network, x, other, binary)
     return None
 
 
@@ -79,10 +81,9 @@ def _merge_factors(network: Builder, x: Tensor, factor: Tensor, binary: Elementw
             continue
         if (a := scalar_value(first)) and (b := scalar_value(factor)) and is_close(a * b, 1):
             return clamped(network, source, binary.clamp)
-        sizes = first.info.size, factor.info.size
-        fits = max(sizes) <= SMALL_CONSTANT and (1 in sizes or first.shape == factor.shape)
-        if fits and _is_ordinary(first.value) and _is_ordinary(factor.value):
-            return network.add(binary, source, network.add_constant(first.value * factor.value))
+        no_larger = 1 in (first.info.size, factor.info.size) or first.shape == factor.shape
+        if no_larger and all(c.info.size > SMALL_CONSTANT or _is_ordinary(c.value) for c in (first, factor)):
+            return network.add(binary, source, network.binary(_B.MUL, first, factor))
     return None
 
 
