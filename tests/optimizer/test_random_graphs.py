@@ -1,5 +1,6 @@
 """Seeded random graphs keep their results, and never get more to transpose."""
 
+import contextlib
 import math
 import os
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 from optimizer.graphs import NCHW, NHWC, Graph, kinds, simplified
+from ulna import InvalidArgumentError
 from ulna import layers as lay
 from ulna.graph.builder import Builder
 from ulna.optimizer.cancel_transposes import cancel_transposes
@@ -123,6 +125,26 @@ def random_network(seed, steps, quantized=False):
         if math.prod(y.shape) < 2000:
             values.append(y)
     return graph.finish([values[-1], *(x for x in values if rng.random() < 0.1)])
+
+
+def test_empty_tensors_keep_their_shapes():
+    steps = [transpose, transpose, pad, concat, softmax, activation, combine, with_constant, with_constant]
+    for seed in SEEDS:
+        graph = Graph(seed)
+        x = graph.input(*graph.rng.permutation([0, 1, 2, 3]).tolist())
+        for _ in range(6):
+            with contextlib.suppress(InvalidArgumentError):  # an empty axis has no edge to repeat
+                x = pick(graph.rng, [*steps, lambda rng, x, peer: x.dense(3)[:, :1]])(graph.rng, x, x)
+        simplified(graph.finish(x))
+
+
+def test_dequantised_movement_keeps_its_bits():
+    for seed in SEEDS:
+        graph = Graph(seed)
+        x = graph.quantized(2, 4, 3, 6).dequantize()
+        for _ in range(4):
+            x = pick(graph.rng, MOVES)(graph.rng, x, x)
+        assert not {"Quantize", "Dequantize"} & set(kinds(simplified(graph.finish(x.quantize(0.03, -5))))), seed
 
 
 def transposed_elements(network):
