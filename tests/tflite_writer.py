@@ -92,7 +92,13 @@ class Graph:
         operator.intermediates = [self.tensor(None, info).index for info in intermediates] or None
         if custom is not None:
             operator.customOptions = list(custom if isinstance(custom, bytes) else flexbuffers.Dumps(custom))
-        if options:
+        if kind == "STABLEHLO_COMPOSITE":
+            operator.builtinOptions2Type = schema.BuiltinOptions2.StableHLOCompositeOptions
+            operator.builtinOptions2 = _made(
+                "StableHLOCompositeOptions", name="test.composite", compositeAttributes=[0]
+            )
+            operator.builtinOptions2.decompositionSubgraphIndex = options["decomposition_subgraph_index"]
+        elif options:
             operator.builtinOptionsType, operator.builtinOptions = _options(kind, options)
         self.operators.append(operator)
         return results[0] if outputs is None else results
@@ -137,6 +143,7 @@ def model_of(*graphs, signatures=None, metadata=None):
         model.operatorCodes.append(
             _made("OperatorCode", builtinCode=code, deprecatedBuiltinCode=min(code, 127), customCode=custom)
         )
+        model.operatorCodes[-1].version = 2 if kind == "BROADCAST_TO" else 1  # which has no first version
     for graph in graphs:
         for index, data in graph.data.items():
             graph.tensors[index].buffer = buffer(data)

@@ -8,6 +8,7 @@ from ulna.formats.source import Lowering, Source, TensorSpec
 from ulna.formats.tflite.file import File, OperatorRecord, Signature, Subgraph, TensorRecord, unused_name
 from ulna.formats.tflite.flatbuffer import Options
 from ulna.formats.tflite.operators import OPERATORS
+from ulna.formats.tflite.operators.searching import declare_detection_shapes
 from ulna.formats.tflite.scope import Program, Scope, stored_as
 from ulna.formats.tflite.support import load_subgraphs
 from ulna.graph.nodes import Tensor
@@ -27,6 +28,7 @@ class TfLiteSource(Source):
         self._entry = 0 if signature is None else entries[signature]
         self._program = Program(load_subgraphs(file, self._entry, OPERATORS), OPERATORS)
         self._graph = graph = self._program.subgraphs[self._entry]
+        declare_detection_shapes(graph)
         _separate_repeated_outputs(graph)
         self.inputs = [_spec(graph.tensors[index]) for index in graph.inputs]
         self.outputs = [_spec(graph.tensors[index]) for index in graph.outputs]

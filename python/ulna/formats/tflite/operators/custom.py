@@ -4,14 +4,13 @@ from typing import Any
 
 from ulna.errors import InvalidArgumentError
 from ulna.formats.tflite.flatbuffer import READ_ERRORS
-from ulna.formats.tflite.scope import Operation
 
 
-def flexible_options(op: Operation) -> dict[str, Any]:
+def flexible_options(data: bytes) -> dict[str, Any]:
     """Options that are a FlexBuffers map."""
     from flatbuffers import flexbuffers
 
     try:
-        return dict(flexbuffers.GetRoot(op.record.custom_options).AsMap.Value)
+        return dict(flexbuffers.GetRoot(data).AsMap.Value)
     except (*READ_ERRORS, KeyError, RecursionError):
         raise InvalidArgumentError("expected its options to be a FlexBuffers map") from None

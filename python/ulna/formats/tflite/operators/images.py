@@ -136,7 +136,7 @@ def _pooling_3d(algorithm: PoolingAlgorithm) -> Lower:
         return tuple(sizes[1:4])
 
     def lower(op: Operation) -> Tensor:
-        x, options = op.ranked(0, 5), flexible_options(op)
+        x, options = op.ranked(0, 5), flexible_options(op.record.custom_options)
         form = options.get("data_format", "NDHWC"), options.get("padding")
         if form not in (("NDHWC", "SAME"), ("NDHWC", "VALID")):
             raise InvalidArgumentError(f"expected NDHWC with SAME or VALID padding, found {form!r}")

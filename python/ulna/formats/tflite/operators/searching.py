@@ -1,10 +1,12 @@
 """Operators that search, sort, scatter or suppress boxes."""
 
+import contextlib
 import math
 
 import numpy as np
 
 from ulna.errors import InvalidArgumentError, require
+from ulna.formats.tflite.file import Subgraph
 from ulna.formats.tflite.operators.custom import flexible_options
 from ulna.formats.tflite.scope import Lower, Operation, stored_as
 from ulna.graph.nodes import Tensor
@@ -27,6 +29,8 @@ from ulna.layers import (
     Unique,
 )
 from ulna.tensor import DataType, Shape, integer_range
+
+_DETECTION = "custom:TFLite_Detection_PostProcess"
 
 
 def _first(op: Operation, x: Tensor, count: Tensor) -> Tensor:
@@ -110,8 +114,8 @@ def _non_max_suppression(op: Operation) -> list[Tensor]:
     return [indices, picked_scores, count] if soft else [indices, count]
 
 
-def _detection_post_process(op: Operation) -> list[Tensor]:
-    options = {"detections_per_class": 100, "use_regular_nms": False} | flexible_options(op)
+def _detection_layer(custom_options: bytes) -> DetectionPostProcess:
+    options = {"detections_per_class": 100, "use_regular_nms": False} | flexible_options(custom_options)
 
     def number(name: str) -> float:
         value = options.get(name)
@@ -119,7 +123,7 @@ def _detection_post_process(op: Operation) -> list[Tensor]:
             raise InvalidArgumentError(f"expected option {name} to be a number, found {value!r}")
         return float(value)
 
-    layer = DetectionPostProcess(
+    return DetectionPostProcess(
         classes=int(number("num_classes")),
         max_detections=int(number("max_detections")),
         score_threshold=number("nms_score_threshold"),
@@ -129,7 +133,17 @@ def _detection_post_process(op: Operation) -> list[Tensor]:
         detections_per_class=int(number("detections_per_class")),
         regular=bool(number("use_regular_nms")),
     )
-    return op.builder.add_layer(layer, op.inputs)
+
+
+def declare_detection_shapes(graph: Subgraph) -> None:
+    """Converters know nothing of the custom operator's outputs, and leave them without shapes."""
+    for operator in graph.operators:
+        if operator.kind == _DETECTION:
+            with contextlib.suppress(InvalidArgumentError):  # lowering reports it, with the operator's name
+                layer = _detection_layer(operator.custom_options)
+                most = layer.max_detections * layer.classes_per_detection
+                for index, shape in zip(operator.outputs, ((1, most, 4), (1, most), (1, most), (1,))):
+                    graph.tensors[index].open_shape = shape
 
 
 OPERATORS: dict[str, Lower] = {
@@ -145,5 +159,5 @@ OPERATORS: dict[str, Lower] = {
     "UNSORTED_SEGMENT_MIN": _unsorted_segments(ScatterReduction.MIN),
     "NON_MAX_SUPPRESSION_V4": _non_max_suppression,
     "NON_MAX_SUPPRESSION_V5": _non_max_suppression,
-    "custom:TFLite_Detection_PostProcess": _detection_post_process,
+    _DETECTION: lambda op: op.builder.add_layer(_detection_layer(op.record.custom_options), op.inputs),
 }
