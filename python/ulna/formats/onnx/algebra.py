@@ -17,6 +17,11 @@ from ulna.tensor import Array, DType
 Operand: TypeAlias = Tensor | Array | float
 
 
+def along(values: Array, axis: int, rank: int) -> Array:
+    """Shaped so that, against a tensor of that rank, the last axis of `values` meets `axis`."""
+    return values.reshape(*values.shape, *[1] * (rank - 1 - axis))
+
+
 class Algebra:
     """Methods return their input when there is nothing to do."""
 
@@ -26,24 +31,6 @@ class Algebra:
         self.reshape = builder.reshape
         self.transpose = builder.transpose
         self.slice = builder.slice
-
-    # Values that decide shapes. One that is not constant cuts the model.
-
-    def known(self, x: Tensor) -> Array:
-        return x.value if x.is_constant else self.builder.known(x)[0]
-
-    def resolved(self, *tensors: Tensor | None) -> list[Array | None]:
-        """Several values at one cut."""
-        values = iter(self.builder.known(*(x for x in tensors if x)))
-        return [next(values) if x else None for x in tensors]
-
-    def ints(self, x: Tensor) -> tuple[int, ...]:
-        if x.dtype.kind not in "iu":
-            raise InvalidArgumentError(f"expected {x.name!r} to hold integers, found {x.info}")
-        return tuple(self.known(x).ravel().tolist())
-
-    def number(self, x: Tensor) -> Any:
-        return self.known(self.scalar(x)).item()
 
     # Making and converting tensors.
 

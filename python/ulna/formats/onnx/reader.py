@@ -194,8 +194,6 @@ class Reader:
             self.refuse(f"operator {op_type!r}{version}", f"node {name!r}")
             return Node(name, op_type, opset, inputs, outputs, call_function, {}, True, True, inputs)
 
-        if op_type in ("Loop", "Optional", "OptionalHasElement"):
-            inputs = tuple(map(text, proto.input))
         try:
             operator.check_inputs(inputs)
         except UnsupportedError as error:

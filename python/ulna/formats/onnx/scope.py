@@ -1,12 +1,14 @@
 """Lowers a Graph, node by node."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from ulna.errors import InvalidArgumentError, UnsupportedError
 from ulna.formats.onnx.algebra import Algebra
 from ulna.formats.onnx.graph import Graph, Node, Value
 from ulna.formats.source import Lowering, ValuesNeeded
 from ulna.graph.nodes import Tensor
+from ulna.tensor import Array
 
 # Operators check what users get wrong. These are what a file that breaks the standard's other rules runs into.
 _MALFORMED = (ArithmeticError, LookupError, MemoryError, ValueError)
@@ -23,9 +25,46 @@ class Scope(Algebra):
     #: The node being lowered.
     node: Node
 
-    def __init__(self, builder: Lowering, captured: Mapping[str, Value] | None = None) -> None:
+    def __init__(self, builder: Lowering) -> None:
         super().__init__(builder)
-        self.values: dict[str, Value] = {"": None, **(captured or {})}
+        self.values: dict[str, Value] = {"": None}
+        #: The constants that tensors turned out to equal at earlier cuts, so that none cuts twice.
+        self._answers: dict[Tensor, Tensor] = {}
+
+    def settled(self, value: Value) -> Value:
+        return self._answers.get(value, value) if isinstance(value, Tensor) else value
+
+    def resolved(self, *tensors: Tensor | None) -> list[Array | None]:
+        """Values that decide a shape. Any that are not constant cut the model here, all at once."""
+        if unknown := [x for x in tensors if x and not x.is_constant and x not in self._answers]:
+            for x, value in zip(unknown, self.builder.known(*unknown)):
+                self._answers[x] = self.builder.add_constant(value, x.quantization)
+        return [self._answers.get(x, x).value if x else None for x in tensors]
+
+    def known(self, x: Tensor) -> Array:
+        if not x.is_constant:
+            self.resolved(x)
+        return self._answers.get(x, x).value
+
+    def ints(self, x: Tensor) -> tuple[int, ...]:
+        if x.dtype.kind not in "iu":
+            raise InvalidArgumentError(f"expected {x.name!r} to hold integers, found {x.info}")
+        return tuple(self.known(x).ravel().tolist())
+
+    def number(self, x: Tensor) -> Any:
+        if x.info.size != 1:
+            raise InvalidArgumentError(f"expected {x.name!r} to hold one element, found {x.info}")
+        return self.known(x).item()
+
+    def numbers(self, *tensors: Tensor) -> list[Any]:
+        self.resolved(*tensors)
+        return list(map(self.number, tensors))
+
+    @staticmethod
+    def tensor(value: Value) -> Tensor:
+        if not isinstance(value, Tensor):
+            raise InvalidArgumentError(f"expected a tensor, found {'nothing' if value is None else 'a sequence'}")
+        return value
 
     def wants(self, output: int) -> bool:
         """Whether the node has this optional output."""
@@ -33,8 +72,11 @@ class Scope(Algebra):
 
     def inline(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
         """Adds the layers of one of the node's subgraphs."""
+        inner = Scope(self.builder)
+        inner.values.update((name, self.values[name]) for name in graph.captures)
+        inner._answers = self._answers
         try:
-            return Scope(self.builder, {name: self.values[name] for name in graph.captures}).run(graph, inputs)
+            return inner.run(graph, inputs)
         finally:
             self.builder.context = self.node.name
 
@@ -62,6 +104,8 @@ class Scope(Algebra):
 
     def _lower(self, node: Node) -> None:
         inputs = [self.values[name] for name in node.inputs]
+        if self._answers:
+            inputs = list(map(self.settled, inputs))
         for index, x in enumerate(inputs):
             if isinstance(x, Tensor):
                 if (quantization := x.info.quantization) and not (node.takes_quantized and quantization.axis is None):

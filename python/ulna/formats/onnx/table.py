@@ -16,6 +16,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import numpy as np
 
 from ulna.errors import ModelError, UnsupportedError
+from ulna.formats.onnx.graph import Value
 from ulna.formats.onnx.tensors import element_type
 from ulna.graph.nodes import Tensor
 from ulna.tensor import Array, DType
@@ -48,7 +49,7 @@ class Operator:
 
     @functools.cached_property
     def takes_any_value(self) -> bool:
-        return any(p.annotation not in (p.empty, Tensor, Tensor | None) for p in self._inputs)
+        return any(p.annotation == Value for p in self._inputs)
 
     def check_inputs(self, names: tuple[str, ...]) -> None:
         parameters = self._inputs
@@ -60,8 +61,8 @@ class Operator:
             given = index < len(names) and names[index]
             if parameter.annotation is None and given:
                 raise UnsupportedError(f"input {parameter.name!r}")
-            optional = parameter.default is None or type(None) in typing.get_args(parameter.annotation)
-            if not given and not (optional and (index < len(names) or parameter.default is None)):
+            may_be_a_gap = index < len(names) and parameter.annotation in (Tensor | None, Value)
+            if not (given or may_be_a_gap or parameter.default is None):
                 raise ModelError(f"input {index} is missing")
 
     def bind(self, attributes: Mapping[str, Any], refuse: Callable[[str], None]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from ulna.errors import ModelError, UnsupportedError
 from ulna.formats.onnx.schema import Message, messages
 from ulna.tensor import Array, DataType, DType
 
-_TYPES = {
+_TYPES: dict[int, DType] = {
     1: DataType.FLOAT32,
     2: DataType.UINT8,
     3: DataType.INT8,
@@ -117,7 +117,7 @@ def _external_data(proto: Message, size: int, folder: Path | None) -> bytes:
         raise ModelError(f"{where}: load the model by its path, so that the file can be found beside it")
     try:
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
-        path = (folder / location).resolve()
+        path = Path(folder, location).resolve()
         if Path(location).is_absolute() or not path.is_relative_to(folder.resolve()):
             raise ModelError(f"{where}, which is outside the model's folder (links are followed)")
         if not path.is_file():

@@ -1,17 +1,27 @@
 """The operators, by family. Importing a module enters its functions in the table."""
 
 from ulna.formats.onnx.operators import (  # noqa: F401
+    attention,
     convolution,
     elementwise,
+    fused,
+    fused_attention,
     indexing,
+    losses,
     matrices,
     normalization,
     pooling,
+    qlinear,
     quantization,
+    recurrent,
     reduction,
     resize,
+    sampling,
+    searching,
+    sequences,
     shapes,
+    signal,
 )
-from ulna.formats.onnx.operators.functions import call_function
+from ulna.formats.onnx.operators.control_flow import call_function
 
 __all__ = ["call_function"]

@@ -1,6 +1,6 @@
 """Convolutions."""
 
-from typing import Any
+from typing import Any, Literal
 
 from ulna import layers
 from ulna.errors import InvalidArgumentError, require
@@ -93,3 +93,22 @@ def conv_transpose(
         output_padding=(0, *extra) if rank == 1 else extra,
     )
     return layout.leave(s.layer(descriptor, layout.enter(x), weights, *([bias] if bias else [])))
+
+
+@operator("CausalConvWithState", outputs=2)
+def causal_conv_with_state(
+    s: Scope,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    activation: Literal["none", "silu", "swish"] = "none",
+    dilation: int = 1,
+) -> tuple[Tensor, Tensor]:
+    (_, channels, length), window = x.shape, Window.checked(kernel_of(x, weights, ()), (), (), (dilation,))
+    history = window.extents[0] - 1
+    signal = s.concat([past, x], 2) if past else s.pad(x, {2: (history, 0)})
+    require(signal.shape[2] == history + length, f"expected a past of length {history}")
+    y = convolve(s, signal, weights, bias, window, channels) if length else x
+    return y if activation == "none" else s.activation("silu", y), s.slice(signal, {2: range(length, length + history)})

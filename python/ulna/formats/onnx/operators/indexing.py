@@ -1,15 +1,23 @@
 """Operators that pick or place elements by position."""
 
+import functools
+from collections.abc import Callable
+from typing import Literal
+
 import numpy as np
 
 from ulna import layers
 from ulna.errors import require
+from ulna.formats.onnx.algebra import along
 from ulna.formats.onnx.operators.shapes import is_shape_arithmetic
 from ulna.formats.onnx.scope import Scope
 from ulna.formats.onnx.table import Ints, operator
 from ulna.graph.nodes import Tensor
+from ulna.layers import ScatterReduction
 from ulna.layers.base import normalize_axis
 from ulna.tensor import DataType
+
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 
 
 @operator("Slice", quantized=True)
@@ -60,5 +68,62 @@ def one_hot(s: Scope, indices: Tensor, depth: Tensor, values: Tensor, *, axis: i
     require(values.shape == (2,), "expected two values, for off and on")
     indices = s.unsqueeze(s.cast(indices, DataType.INT64), axis)
     indices = s.select(s.compare(indices, "less", 0), s.add(indices, count), indices)
-    classes = np.arange(count).reshape(-1, *[1] * (indices.rank - 1 - axis))
+    classes = along(np.arange(count), axis, indices.rank)
     return s.select(s.compare(indices, "equal", classes), s.take(values, 1), s.take(values, 0))
+
+
+@operator("GatherElements")
+def gather_elements(s: Scope, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    return s.layer(layers.GatherElements(axis), x, indices)
+
+
+def _scatter(
+    s: Scope, layer: Callable[[ScatterReduction], layers.Descriptor], reduction: Reduction, *inputs: Tensor
+) -> Tensor:
+    x, indices, updates = inputs
+    y = s.layer(layer(ScatterReduction["ADD" if reduction == "mean" else reduction.upper()]), *inputs)
+    if reduction != "mean":
+        return y
+    ones = s.full(x.shape, 1, x.dtype), indices, s.full(updates.shape, 1, x.dtype)
+    return s.div(y, s.layer(layer(ScatterReduction.ADD), *ones))
+
+
+@operator("Scatter", "ScatterElements")
+def scatter_elements(
+    s: Scope, x: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: Reduction = "none"
+) -> Tensor:
+    return _scatter(s, functools.partial(layers.ScatterElements, axis), reduction, x, indices, updates)
+
+
+@operator("ScatterND")
+def scatter_nd(s: Scope, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: Reduction = "none") -> Tensor:
+    return _scatter(s, layers.ScatterNd, reduction, x, indices, updates)
+
+
+@operator("TensorScatter")
+def tensor_scatter(
+    s: Scope,
+    cache: Tensor,
+    update: Tensor,
+    starts: Tensor | None = None,
+    *,
+    axis: int = -2,
+    mode: Literal["linear", "circular"] = "linear",
+) -> Tensor:
+    axis = normalize_axis(axis, cache.rank)
+    positions = s.constant(along(np.arange(update.shape[axis]), axis, cache.rank))
+    positions = s.add(positions, starts and s.reshape(starts, (-1, *[1] * (cache.rank - 1))))
+    if mode == "circular":
+        positions = s.binary(layers.BinaryOperation.FLOOR_MOD, positions, cache.shape[axis])
+    return s.layer(layers.ScatterElements(axis), cache, s.broadcast(positions, update.shape), update)
+
+
+@operator("ReverseSequence")
+def reverse_sequence(
+    s: Scope, x: Tensor, lengths: Tensor, *, batch_axis: Literal[0, 1] = 1, time_axis: Literal[0, 1] = 0
+) -> Tensor:
+    require(batch_axis != time_axis, "the batch and time axes are the same")
+    steps = along(np.arange(x.shape[time_axis]), time_axis, x.rank)
+    lengths = s.reshape(lengths, (x.shape[batch_axis], *[1] * (x.rank - 1 - batch_axis)))
+    sources = s.select(s.compare(lengths, "greater", steps), s.sub(lengths, steps + 1), steps)
+    return s.layer(layers.GatherElements(time_axis), x, s.broadcast(sources, x.shape))

@@ -119,3 +119,11 @@ def mean_variance_normalization(s: Scope, x: Tensor, *, axes: Ints = (0, 2, 3), 
 def lp_normalization(s: Scope, x: Tensor, *, axis: int = -1, p: Literal[1, 2] = 2) -> Tensor:
     length = norm(s, x, p, (axis,))
     return s.div(x, s.select(s.compare(length, "equal", 0), 1, length))
+
+
+@operator("LRN")
+def local_response_normalization(
+    s: Scope, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    descriptor = layers.LocalResponseNormalization((size - 1) // 2, size // 2, bias, alpha / size, beta)
+    return s.move_axis(s.layer(descriptor, s.move_axis(x, 1, -1)), -1, 1)

@@ -9,12 +9,13 @@ import numpy as np
 from ulna import layers
 from ulna.errors import require
 from ulna.formats.onnx.operators.reduction import norm
-from ulna.formats.onnx.operators.windows import AutoPad, Layout, window_of
+from ulna.formats.onnx.operators.windows import AutoPad, Layout, pairs, window_of
 from ulna.formats.onnx.scope import Scope
 from ulna.formats.onnx.table import Ints, operator
 from ulna.graph.nodes import Tensor
 from ulna.layers import PoolingAlgorithm
 from ulna.layers.window import Padding, Window
+from ulna.tensor import Array
 
 
 def _rounded_up(window: Window, image: Ints, ceil_mode: bool) -> Window:
@@ -102,7 +103,7 @@ def max_pool(
     return y, _indices_of_maxima(s, s.plain(x), window, storage_order) if s.wants(1) else None
 
 
-def tap_positions(image: Ints, window: Window) -> Any:
+def tap_positions(image: Ints, window: Window) -> Array:
     """[*output, taps]: the pixel that each tap of each window meets, counted row by row, or -1 in the padding."""
     pixels = np.arange(math.prod(image)).reshape(1, *image, 1)
     return np.concatenate([seen[0] for _, seen in window.taps(pixels, -1)], axis=-1)
@@ -140,3 +141,45 @@ def global_max_pool(s: Scope, x: Tensor) -> Tensor:
 @operator("GlobalLpPool", since=2)
 def global_lp_pool(s: Scope, x: Tensor, *, p: int = 2) -> Tensor:
     return norm(s, x, p, tuple(spatial_axes(x)))
+
+
+@operator("MaxUnpool")
+def max_unpool(
+    s: Scope,
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Tensor | None = None,
+    *,
+    kernel_shape: Ints,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    window = Window.checked(kernel_shape, strides, pairs(pads, len(kernel_shape)), ())
+    geometry = zip(x.shape[2:], window.strides, window.kernel, window.padding, strict=True)
+    image = ((size - 1) * stride + taps - sum(pair) for size, stride, taps, pair in geometry)
+    shape = s.ints(output_shape) if output_shape else (*x.shape[:2], *image)
+    flat = s.full((math.prod(shape),), 0, x.dtype), s.reshape(indices, (x.info.size,)), s.reshape(x, (x.info.size,))
+    return s.reshape(s.layer(layers.ScatterElements(), *flat), shape)
+
+
+@operator("Col2Im")
+def col2im(
+    s: Scope,
+    x: Tensor,
+    image_shape: Tensor,
+    block_shape: Tensor,
+    *,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    s.resolved(image_shape, block_shape)
+    image, kernel = s.ints(image_shape), s.ints(block_shape)
+    taps = tap_positions(image, window_of(image, kernel, strides, pads, dilations, "NOTSET"))
+    batch, channels, area = x.shape[0], x.shape[1] // taps.shape[-1], math.prod(image)
+    columns = s.reshape(x, (batch, channels, taps.size))
+    # What falls in the padding has index -1, and is added to a spare last element.
+    targets = s.broadcast(s.constant(np.moveaxis(taps, -1, 0).ravel()), columns.shape)
+    descriptor = layers.ScatterElements(2, layers.ScatterReduction.ADD)
+    sums = s.layer(descriptor, s.full((batch, channels, area + 1), 0, x.dtype), targets, columns)
+    return s.reshape(s.slice(sums, {2: range(area)}), (batch, channels, *image))

@@ -4,8 +4,6 @@ Parameters that are constant become a tensor's Quantization, which is what integ
 or that Quantization cannot hold (blocks, scales that are not positive), are applied by ordinary arithmetic.
 """
 
-from typing import Any
-
 import numpy as np
 
 from ulna import layers
@@ -154,98 +152,3 @@ def conv_integer(
 def _centred_weights(s: Scope, weights: Tensor, zero_point: Tensor | None) -> Tensor:
     real = s.cast(weights, DataType.FLOAT32)
     return s.sub(real, _spread(s, zero_point, weights, 0, 0)) if zero_point else real
-
-
-class QLinear:
-    """Lowers an operator between quantised tensors: to an integer layer if it can, and else through floats."""
-
-    def __init__(
-        self,
-        s: Scope,
-        operands: list[tuple[Tensor, Tensor, Tensor | None, int | None]],
-        scale: Tensor,
-        zero_point: Tensor | None,
-    ) -> None:
-        """Each operand is the integers, their scale and zero point, and the axis that those may lie along."""
-        self._scope, self._scale = s, scale
-        self._zero_point = zero_point or s.constant(0, operands[0][0].dtype)
-        found = [quantization_of(*operand[1:]) for operand in operands]
-        result = quantization_of(scale, zero_point)
-        self.is_integer = result is not None and all(found)
-        #: Arguments for the layer that makes the result.
-        self.output: dict[str, Any] = (
-            {"dtype": self._zero_point.dtype, "quantization": result} if self.is_integer else {}
-        )
-        self.inputs = [
-            with_quantization(s, x, quantization)
-            if quantization and self.is_integer
-            else dequantize_linear(s, x, x_scale, x_zero, axis=axis or 0, output_dtype=DataType.FLOAT32)
-            for (x, x_scale, x_zero, axis), quantization in zip(operands, found)
-        ]
-
-    def finish(self, y: Tensor) -> Tensor:
-        if self.is_integer:
-            return y
-        return quantize_linear(self._scope, y, self._scale, self._zero_point, axis=-2, precision=DataType.FLOAT32)
-
-
-@operator("QLinearConv", quantized=True)
-def qlinear_conv(
-    s: Scope,
-    x: Tensor,
-    x_scale: Tensor,
-    x_zero: Tensor,
-    weights: Tensor,
-    weights_scale: Tensor,
-    weights_zero: Tensor,
-    y_scale: Tensor,
-    y_zero: Tensor,
-    bias: Tensor | None = None,
-    *,
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Tensor:
-    window = window_of(x.shape[2:], kernel_of(x, weights, kernel_shape), strides, pads, dilations, auto_pad)
-    q = QLinear(s, [(x, x_scale, x_zero, None), (weights, weights_scale, weights_zero, 0)], y_scale, y_zero)
-    if bias and not q.is_integer:
-        bias = s.mul(s.cast(bias, DataType.FLOAT32), s.mul(weights_scale, x_scale))
-    return q.finish(convolve(s, q.inputs[0], q.inputs[1], bias, window, group, **q.output))
-
-
-@operator("QLinearMatMul", quantized=True)
-def qlinear_matmul(
-    s: Scope,
-    a: Tensor,
-    a_scale: Tensor,
-    a_zero: Tensor,
-    b: Tensor,
-    b_scale: Tensor,
-    b_zero: Tensor,
-    y_scale: Tensor,
-    y_zero: Tensor,
-) -> Tensor:
-    if b_scale.rank == 1 and b_scale.info.size > 1 and not (b.is_constant and b.rank == 2):
-        b_scale, b_zero = s.unsqueeze(b_scale, 0), s.unsqueeze(b_zero, 0)  # only FullyConnected has per-column scales
-    q = QLinear(s, [(a, a_scale, a_zero, None), (b, b_scale, b_zero, b.rank - 1)], y_scale, y_zero)
-    return q.finish(s.matmul(q.inputs[0], q.inputs[1], **q.output))
-
-
-@operator("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul", quantized=True)
-def qlinear_binary(
-    s: Scope,
-    a: Tensor,
-    a_scale: Tensor,
-    a_zero: Tensor | None,
-    b: Tensor,
-    b_scale: Tensor,
-    b_zero: Tensor | None,
-    y_scale: Tensor,
-    y_zero: Tensor | None = None,
-) -> Tensor:
-    operation = layers.BinaryOperation.ADD if s.node.op_type.endswith("Add") else layers.BinaryOperation.MUL
-    q = QLinear(s, [(a, a_scale, a_zero, None), (b, b_scale, b_zero, None)], y_scale, y_zero)
-    return q.finish(s.layer(layers.ElementwiseBinary(operation), *q.inputs, **q.output))

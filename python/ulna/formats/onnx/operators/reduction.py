@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ulna import layers
+from ulna.formats.onnx.algebra import along
 from ulna.formats.onnx.scope import Scope
 from ulna.formats.onnx.table import Ints, operator
 from ulna.graph.nodes import Tensor
@@ -55,7 +56,7 @@ def reduce(
         axes = tuple(range(x.rank))
     if s.node.op_type in _PLAIN:
         return s.reduce(_PLAIN[s.node.op_type], x, axes, keepdims)
-    working = {"f2": DataType.FLOAT32}.get(x.dtype.str[1:], x.dtype if x.dtype.kind == "f" else DataType.FLOAT64)
+    working = max(x.dtype, DataType.FLOAT32) if x.dtype.kind == "f" else DataType.FLOAT64
     return s.cast(_COMPOSITE[s.node.op_type](s, s.cast(x, working), axes, keepdims), x.dtype)
 
 
@@ -74,7 +75,7 @@ def softmax(s: Scope, x: Tensor, *, axis: int = -1) -> Tensor:
         return s.layer(layers.Softmax(axis, log=s.node.op_type == "LogSoftmax"), x)
     if not x.info.size:
         return x
-    positions = np.arange(x.shape[axis]).reshape(-1, *[1] * (x.rank - 1 - axis))
+    positions = along(np.arange(x.shape[axis]), axis, x.rank)
     return s.cast(s.compare(s.unsqueeze(s.layer(layers.ArgMinMax(axis), x), axis), "equal", positions), x.dtype)
 
 
@@ -90,3 +91,37 @@ def flattened_from(s: Scope, x: Tensor, axis: int) -> tuple[Tensor, int]:
 def softmax_over_trailing_axes(s: Scope, x: Tensor, *, axis: int = 1) -> Tensor:
     rows, axis = flattened_from(s, x, axis)
     return s.reshape(softmax(s, rows, axis=axis), x.shape)
+
+
+@operator("CumSum")
+def cumulative_sum(s: Scope, x: Tensor, axis: Tensor, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    return s.layer(layers.CumSum(int(s.number(axis)), exclusive, reverse), x)
+
+
+def _shifted(s: Scope, x: Tensor, axis: int, distance: int, fill: float) -> Tensor:
+    return s.slice(s.pad(x, {axis: (distance, 0)}, fill), {axis: range(x.shape[axis])})
+
+
+def _running(s: Scope, x: Tensor, axis: int, combine: Callable[[Tensor, Tensor], Tensor], identity: float) -> Tensor:
+    """A prefix scan in log2(length) steps."""
+    for step in range(max(x.shape[axis] - 1, 0).bit_length()):
+        x = combine(x, _shifted(s, x, axis, 2**step, identity))
+    return x
+
+
+@operator("CumProd")
+def cumulative_product(s: Scope, x: Tensor, axis: Tensor, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
+    index = normalize_axis(int(s.number(axis)), x.rank)
+    x = s.flip(x, index) if reverse else x
+    y = _running(s, _shifted(s, x, index, int(exclusive), 1), index, s.mul, 1)
+    return s.flip(y, index) if reverse else y
+
+
+@operator("LogCumSumExp")
+def log_cumulative_sum_exp(s: Scope, x: Tensor, *, axis: int = 0) -> Tensor:
+    def log_add_exp(a: Tensor, b: Tensor) -> Tensor:
+        gap = s.select(s.compare(a, "equal", b), 0, s.sub(s.minimum(a, b), s.maximum(a, b)))  # inf - inf is NaN
+        return s.add(s.maximum(a, b), s.activation("soft_relu", gap))
+
+    wide = s.cast(x, max(x.dtype, DataType.FLOAT32))
+    return s.cast(_running(s, wide, normalize_axis(axis, x.rank), log_add_exp, -math.inf), x.dtype)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ulna import layers
 from ulna.errors import require
+from ulna.formats.onnx.algebra import along
 from ulna.formats.onnx.scope import Scope
 from ulna.formats.onnx.table import Floats, Ints, operator
 from ulna.graph.nodes import Tensor
@@ -44,7 +45,7 @@ def upsample(
     scales: Floats = (),
 ) -> Tensor:
     listed = listed or s.constant(scales, np.float32)
-    shrinks = mode == "nearest" and (s.known(listed := s.constant(s.known(listed))) < 1).any()
+    shrinks = (s.known(listed) < 1).any()  # these versions do not say how to round, so this follows ONNX Runtime
     return resize(
         s,
         x,
@@ -102,7 +103,7 @@ def resize(
                 at = (size - 1) * (
                     np.linspace(start, end, shape[axis]) if shape[axis] > 1 else np.array([start + end]) / 2
                 )
-                outside = outside | _along((at < 0) | (at > size - 1), axis, x.rank)
+                outside = outside | along((at < 0) | (at > size - 1), axis, x.rank)
             if mode == "nearest":
                 y = s.gather(y, np.clip(_ROUNDINGS[nearest_mode](at), 0, size - 1).astype(np.int64), axis)
             else:
@@ -142,10 +143,6 @@ def _output_shape(
     return tuple(int(size * ratio + 0.5) for size, ratio in zip(shape, ratios)), ratios
 
 
-def _along(values: Array, axis: int, rank: int) -> Array:
-    return values.reshape(*values.shape, *[1] * (rank - 1 - axis))
-
-
 def _filter(
     s: Scope, x: Tensor, axis: int, at: Array, cubic_a: float | None, stretch: float, exclude_outside: bool
 ) -> Tensor:
@@ -161,5 +158,5 @@ def _filter(
     if exclude_outside:
         weights = weights * (taps == nearest)
     totals = weights.sum(1, keepdims=True)
-    weights = _along(weights / np.where(totals == 0, 1, totals), axis, x.rank)
+    weights = along(weights / np.where(totals == 0, 1, totals), axis, x.rank)
     return s.reduce("sum", s.mul(s.gather(x, nearest.astype(np.int64), axis), weights), (axis + 1,), keep_dims=False)

@@ -126,7 +126,7 @@ def constant_of_shape(s: Scope, shape: Tensor, *, value: Array | None = None) ->
 
 @operator("Range")
 def arange(s: Scope, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: DType = DataType.FLOAT32) -> Tensor:
-    first, last, step = (value.item() for value in s.builder.known(*map(s.scalar, (start, limit, delta))))
+    first, last, step = s.numbers(start, limit, delta)
     require(step, "its step is 0")
     count = max(0, math.ceil((last - first) / step) if start.dtype.kind == "f" else -((first - last) // step))
     require(count <= _MAX_RANGE, f"expected at most {_MAX_RANGE} elements, found {count}")
