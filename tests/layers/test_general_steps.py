@@ -134,6 +134,8 @@ def test_integer_reduce(native, operation):
         (layers.Gather(1), (2, 3), (0,)),
         (layers.GatherNd(), (3, 4, 3), (5, 3)),
         (layers.GatherNd(), (3, 4), (2, 0)),
+        (layers.GatherElements(1), (3, 4, 5), (2, 7, 3)),
+        (layers.GatherElements(-1), (2, 3), (2, 3)),
         (layers.GatherNd(batch_dims=1), (2, 3, 4, 2), (2, 3, 2)),
     ],
     ids=str,
@@ -151,6 +153,7 @@ def test_gather(native, layer, shape, index_shape):
         (layers.Gather(), np.int32([0, 3]), "index 3 is outside an axis of length 3"),
         (layers.Gather(), np.int64([-4]), "index -4 is outside"),
         (layers.Gather(), np.uint64([2**64 - 1]), f"index {2**64 - 1} is outside"),
+        (layers.GatherElements(1), np.int64([[0], [2]]), "index 2 is outside an axis of length 2"),
         (layers.GatherNd(), np.int64([0, 2]), "index 2 is outside an axis of length 2"),
         (layers.ElementwiseBinary(BinaryOperation.FLOOR_MOD), np.int32([1, 0]), "division by zero"),
     ],
@@ -197,3 +200,41 @@ def test_detection_post_process(native, options, dtype, classes):
     inputs = [TensorInfo((1, 150, columns), dtype, quantization) for columns in (6, classes + 1)]
     network = network_of(layers.DetectionPostProcess(**usual | options), *inputs, np.abs(floats(150, 4)))
     assert_matches_reference(network, native, tolerance=1e-7)
+
+
+@pytest.mark.parametrize(("limit", "overlap", "score"), [(5, 0.2, 0.0), (40, 0.0, -2.0), (3, 0.5, 5.0), (0, 0.5, 0.0)])
+@pytest.mark.parametrize("inclusive", [False, True])
+def test_non_max_suppression(native, limit, overlap, score, inclusive):
+    inputs = floats(2, 30, 4), floats(2, 3, 30).round(1), *np.float32([[overlap], [score]])
+    assert_exact(native, layers.NonMaxSuppression(limit, inclusive=inclusive), *inputs)
+
+
+@pytest.mark.parametrize(
+    ("layer", "indices", "updates"),
+    [
+        (layers.ScatterNd(), [[2], [0], [-1]], (3, 4)),
+        (layers.ScatterNd(), [[[2, -1], [0, 0]]], (1, 2)),
+        (layers.ScatterNd(), np.zeros((0, 1)), (0, 4)),
+        (layers.ScatterElements(1), [[3, 0, 3], [-2, 1, 0]], (2, 3)),
+    ],
+)
+def test_scatter(native, layer, indices, updates):
+    assert_exact(native, layer, floats(3, 4), np.array(indices, np.int32), floats(*updates, seed=1))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        layers.TopK(1),
+        layers.TopK(7, axis=1, index_dtype=np.dtype("int32")),
+        layers.TopK(20, axis=1, largest=False),
+        layers.CumSum(1),
+        layers.CumSum(-1, exclusive=True),
+        layers.CumSum(1, exclusive=True, reverse=True),
+        layers.NonZero(),
+    ],
+    ids=str,
+)
+def test_searches_and_running_sums(native, layer):
+    for dtype in ["int8", "uint16", "int64", "float32"]:
+        assert_exact(native, layer, np.random.default_rng(0).choice(edge_values(dtype), (2, 20, 3)))

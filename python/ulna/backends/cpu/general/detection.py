@@ -1,9 +1,9 @@
-"""The end of an SSD detector."""
+"""Non-maximum suppression, and the end of an SSD detector."""
 
 import numpy as np
 
 from ulna.backends.cpu.rules import Recipe, Site, accept_if, rule
-from ulna.layers import DetectionPostProcess
+from ulna.layers import DetectionPostProcess, NonMaxSuppression
 from ulna.tensor import DataType
 
 
@@ -33,3 +33,11 @@ def _detection(layer: DetectionPostProcess, site: Site) -> Recipe:
             "scales": np.array(layer.scales, np.float32),
         },
     )
+
+
+@rule(NonMaxSuppression)
+def _suppression(layer: NonMaxSuppression, site: Site) -> Recipe:
+    accept_if(all(x.dtype == DataType.FLOAT32 for x in site.inputs), "the inputs must be float32")
+    accept_if(not layer.sigma, "there is no kernel for soft suppression")
+    sizes = dict(zip(("images", "classes", "boxes"), site.inputs[1].shape))
+    return Recipe("non_max_suppression", lambda: sizes | {"limit": layer.limit, "inclusive": bool(layer.inclusive)})
