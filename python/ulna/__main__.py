@@ -1,0 +1,3 @@
+from ulna.cli import main
+
+raise SystemExit(main())

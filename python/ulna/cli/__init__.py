@@ -1,0 +1,56 @@
+"""The `ulna` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ulna import __version__
+from ulna.cli import bench, run
+from ulna.cli.output import complain
+from ulna.errors import Error, InvalidArgumentError
+
+__all__ = ["main"]
+
+_COMMANDS = {
+    "run": (run.add_arguments, run.main, "run a model on pictures, sounds, arrays or text"),
+    "bench": (bench.add_arguments, bench.main, "measure latency, start-up and memory, beside other engines"),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InvalidArgumentError(f"{message} (see `{self.prog} --help`)")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0, 1 when a check that was asked for fails, or 2 after an error."""
+    try:
+        status = _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains as it exits
+        return 141
+    except (Error, OSError, MemoryError) as error:
+        complain(error)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _dispatch(arguments: list[str]) -> int:
+    if arguments and arguments[0] in _COMMANDS:
+        add_arguments, command, summary = _COMMANDS[arguments[0]]
+        parser = _Parser(f"ulna {arguments[0]}", description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False)
+        add_arguments(parser)
+        return command(parser.parse_intermixed_args(arguments[1:]))  # which subparsers do not allow
+    parser = _Parser("ulna", description="Runs TFLite and ONNX models, and looks inside them.")
+    parser.add_argument("--version", action="version", version=f"ulna {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for name, (_, _, summary) in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    parser.parse_args(arguments)
+    parser.print_help()
+    return 0

@@ -1,0 +1,82 @@
+"""`ulna bench`."""
+
+import argparse
+import statistics
+from pathlib import Path
+
+from ulna.backends.machine import best_isa
+from ulna.cli import options as shared
+from ulna.cli.output import complain, print_json, print_table, progress, remark, say
+from ulna.errors import Error, require
+from ulna.tools import Timing, bench
+from ulna.tools.benchmark import PEERS
+from ulna.tools.tables import Number, Table, duration, number, size
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("models", nargs="+", type=Path, metavar="MODEL", help="a .tflite or .onnx file, or a folder of them")
+    add("--against", type=shared.names, default=[], metavar="A,B", help=f"other engines: {', '.join(PEERS)}")
+    add("--rounds", type=shared.positive, default=10, metavar="N", help="how many turns each engine takes (10)")
+    add("--round-ms", type=shared.positive, default=100, metavar="MS", help="how long a turn lasts (100)")
+    shared.add_backends(parser)
+    shared.add_threads(parser)
+    shared.add_shapes(parser)
+    shared.add_json(parser)
+
+
+def main(options: argparse.Namespace) -> int:
+    paths = [str(model) for path in options.models for model in _models(path)]
+    results, failed = [], False
+    with progress(len(paths) * options.rounds, "Timing") as advance:
+        for path in paths:
+            try:
+                timings = bench(
+                    path,
+                    options.backends,
+                    options.threads,
+                    against=options.against,
+                    rounds=options.rounds,
+                    round_seconds=options.round_ms / 1000,
+                    shapes=shared.given_shapes(options, path),
+                    on_round=advance,
+                )
+                if timings[0].problem:
+                    raise Error(timings[0].problem)
+                results.append(timings)
+            except Error as error:
+                complain(error, path if len(paths) > 1 else "")
+                failed = True
+    if options.json:
+        print_json({"isa": best_isa(), "timings": [timing for timings in results for timing in timings]})
+    elif results:
+        _print(results)
+    return 2 if failed else 0
+
+
+def _models(path: Path) -> list[Path]:
+    models = sorted(file for file in path.iterdir() if file.suffix in (".tflite", ".onnx")) if path.is_dir() else [path]
+    require(models, f"the folder {str(path)!r} has no .tflite or .onnx files")
+    return models
+
+
+def _print(results: list[list[Timing]]) -> None:
+    rows: list[list[str | Number]] = []
+    leads = []
+    for own, *peers in results:
+        assert own.median_seconds
+        ratios = {peer.engine: peer.median_seconds / own.median_seconds for peer in peers if peer.median_seconds}
+        leads += [min(ratios.values())] if ratios else []
+        for t in (own, *peers):
+            times = map(duration, (t.median_seconds, t.p95_seconds, t.load_seconds))
+            name = Path(t.model).name if t is own else ""
+            rows.append([name, t.engine, *times, size(t.peak_bytes), number(ratios.get(t.engine), ".2f")])
+    headings = ["model", "engine", "median", "p95", "load", "peak memory", "median / Ulna's"]
+    columns = len(headings) - (not leads)
+    print_table(Table(headings[:columns], [row[:columns] for row in rows]))
+    say(f"{results[0][0].threads} thread(s), {best_isa()}. Load is import, load and first run, in a new process.")
+    if len(leads) > 1:
+        mean = statistics.geometric_mean(leads)
+        say(f"The fastest other engine's median over Ulna's: geometric mean {mean:.2f}, least {min(leads):.2f}.")
+    for timing in (timing for timings in results for timing in timings if timing.problem):
+        remark(f"{timing.engine} cannot run {Path(timing.model).name}: {timing.problem}")

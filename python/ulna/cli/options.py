@@ -1,0 +1,137 @@
+"""Options that several commands share, and the reading of the files that they name."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ulna.errors import InvalidArgumentError, require
+from ulna.formats import parse
+from ulna.formats.source import TensorSpec
+from ulna.model import Model, load
+from ulna.optimizer.placement import DEFAULT_BACKENDS
+from ulna.tensor import Shape
+from ulna.tools.feeding import DEFAULT_MEAN, DEFAULT_STD, Feed, Preparation, read_arrays, read_input
+from ulna.tools.metadata import Metadata
+
+#: The files of one run: a path for each input, or one .npz with them all.
+Sample = tuple[Path, ...]
+
+# Text files are left out: those in a folder of pictures are labels and notes.
+_FOLDER_SUFFIXES = ".bmp .gif .jpeg .jpg .npy .npz .pgm .png .ppm .tif .tiff .wav .webp"
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def numbers(text: str) -> tuple[float, ...]:
+    return tuple(map(float, text.split(",")))
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a positive whole number, found {text!r}")
+    return int(text)
+
+
+def shape(text: str) -> Shape:
+    sizes = names(text.strip("[]()").replace("x", ","))
+    if not all(size.isdecimal() for size in sizes):
+        raise argparse.ArgumentTypeError(f"expected a shape such as 1,224,224,3, found {text!r}")
+    return tuple(map(int, sizes))
+
+
+def _named_shape(text: str) -> tuple[str, Shape]:
+    name, _, sizes = text.rpartition("=")
+    return name, shape(sizes)
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a .tflite or .onnx file")
+    parser.add_argument("--signature", metavar="NAME", help="which of a TFLite model's signatures to use")
+
+
+def add_backends(parser: argparse.ArgumentParser) -> None:
+    default = ",".join(DEFAULT_BACKENDS)
+    parser.add_argument("--backends", type=names, default=default, metavar="A,B", help=f"by preference ({default})")
+
+
+def add_threads(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--threads", type=positive, metavar="N", help="by default, the usable cores, at most 8")
+
+
+def add_shapes(parser: argparse.ArgumentParser) -> None:
+    explanation = "an input's shape, such as image=1,224,224,3; open dimensions are otherwise 1"
+    parser.add_argument("--shape", type=_named_shape, action="append", metavar="[NAME=]DIMS", help=explanation)
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def add_html(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a self-contained page")
+
+
+def add_inputs(parser: argparse.ArgumentParser, *, required: bool) -> None:
+    explanation = "a picture, .wav, .npy, .npz or text file; for several inputs, one each in order, or as NAME=FILE"
+    explanation += "; or a folder" if required else "; random by default"
+    parser.add_argument("inputs", nargs="+" if required else "*", metavar="INPUT", help=explanation)
+    group = parser.add_argument_group("preparing inputs")
+    group.add_argument("--mean", type=numbers, default=(), help="a pixel (0 to 255) becomes (pixel - mean) / std")
+    group.add_argument("--std", type=numbers, default=(), help="each is one number, or one for each channel")
+    group.add_argument("--bgr", action="store_true", help="the model takes blue first")
+    group.add_argument("--sample-rate", type=positive, metavar="HZ", help="the model takes a waveform at this rate")
+    group.add_argument("-q", "--quantize", action="store_true", help="arrays and text hold real numbers to quantise")
+
+
+def load_model(options: argparse.Namespace) -> Model:
+    return load(options.model, options.backends, options.threads, signature=options.signature)
+
+
+def given_shapes(options: argparse.Namespace, model: str) -> dict[str, Shape]:
+    shapes = dict(options.shape or ())
+    if "" in shapes:
+        inputs = [spec.name for spec in parse(model, getattr(options, "signature", None)).inputs]
+        require(len(inputs) == 1, f"--shape needs the name of an input among {inputs}, as in NAME=1,3")
+        shapes[inputs[0]] = shapes.pop("")
+    return shapes
+
+
+def preparation(options: argparse.Namespace, metadata: Metadata) -> Preparation:
+    usual = metadata.mean or DEFAULT_MEAN, metadata.std or DEFAULT_STD
+    rate = options.sample_rate or metadata.sample_rate
+    return Preparation(options.mean, options.std, usual, options.bgr, rate, options.quantize)
+
+
+def samples(words: Sequence[str], specs: Sequence[TensorSpec]) -> list[Sample]:
+    inputs = [spec.name for spec in specs]
+    named = {name: Path(word.removeprefix(f"{name}=")) for word in words for name in inputs if word.startswith(f"{name}=")}
+    if named and not any(map(os.path.exists, words)):
+        require(len(named) == len(words) == len(inputs), f"expected NAME=FILE once for each of {inputs}")
+        return [tuple(named[name] for name in inputs)]
+    paths = [path for word in words for path in _files(Path(word))]
+    if len(inputs) == 1 or all(path.suffix.lower() == ".npz" for path in paths):
+        return [(path,) for path in paths]
+    require(len(paths) == len(inputs), f"expected a .npz, or a file for each of {inputs}, found {len(paths)} file(s)")
+    return [tuple(paths)]
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    wanted = _FOLDER_SUFFIXES.split()
+    files = sorted(file for file in path.iterdir() if file.suffix.lower() in wanted and not file.name.startswith("."))
+    if not files:
+        raise InvalidArgumentError(f"the folder {str(path)!r} has no files that end in {_FOLDER_SUFFIXES}")
+    return files
+
+
+def read_sample(sample: Sample, specs: Sequence[TensorSpec], how: Preparation) -> list[Feed]:
+    """One feed, or one for each window of a long sound."""
+    if len(sample) != len(specs):
+        return [read_arrays(sample[0], specs, how)]
+    windows = {spec.name: read_input(path, spec, how) for path, spec in zip(sample, specs)}
+    count = max(map(len, windows.values()))
+    return [{name: arrays[min(index, len(arrays) - 1)] for name, arrays in windows.items()} for index in range(count)]

@@ -1,0 +1,102 @@
+"""What the commands print. Results go to standard output, and remarks and progress to standard error."""
+
+import contextlib
+import dataclasses
+import json
+import math
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ulna.optimizer.placement import Placement
+from ulna.tensor import Quantization
+from ulna.tools.tables import Table
+from ulna.tools.text import printable
+
+_UNLIMITED_WIDTH = 10_000
+
+
+def say(line: str = "") -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print(printable(line).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def remark(line: str) -> None:
+    sys.stdout.flush()
+    print(printable(line), file=sys.stderr)
+
+
+def complain(error: BaseException, about: str = "") -> None:
+    """One line, however many the message has."""
+    message = " ".join(line.strip() for line in str(error).splitlines()) or "out of memory"
+    if isinstance(error, OSError) and error.filename:
+        message = f"{str(error.filename)!r}: {error.strerror}"
+    remark(f"ulna: error: {about + ': ' if about not in message else ''}{message}")
+
+
+def print_table(table: Table) -> None:
+    from rich.console import Console
+    from rich.table import Table as RichTable
+    from rich.text import Text
+
+    shown = RichTable(box=None, pad_edge=False)
+    for position, heading in enumerate(table.headings):
+        shown.add_column(heading, justify="right" if table.is_numeric(position) else "left", overflow="fold")
+    for row in table.rows:
+        shown.add_row(*(Text(printable(str(cell))) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+    with console.capture() as captured:
+        console.print(shown)
+    print(*map(str.rstrip, captured.get().splitlines()), sep="\n")
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(_plain(value)))
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no infinity or NaN, so they become strings that `float` reads."""
+    if isinstance(value, Quantization):
+        return {"scales": value.scales, "zero_points": value.zero_points, "axis": value.axis}
+    if dataclasses.is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, np.ndarray):
+        return value.tolist() if value.dtype.kind != "c" and np.isfinite(value).all() else _plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_plain, value)]
+    is_special = isinstance(value, np.dtype | complex) or (isinstance(value, float) and not math.isfinite(value))
+    return str(value) if is_special else value
+
+
+@contextlib.contextmanager
+def progress(total: int, description: str) -> Iterator[Callable[[], object]]:
+    """Yields a function to call after each piece of work. The bar shows only on a terminal."""
+    if total < 2 or not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # It redraws only when told to: a thread of its own would disturb what is being timed.
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, auto_refresh=False, redirect_stdout=sys.stdout.isatty()) as bar:
+        task = bar.add_task(description, total=total)
+        bar.refresh()
+        yield lambda: bar.update(task, advance=1, refresh=True)
+
+
+def describe_placement(placement: Sequence[Placement]) -> list[str]:
+    """A line that counts each backend's layers, then one for each reason that a backend gave to decline some."""
+    counts = Counter(layer.backend for layer in placement)
+    shares = ", ".join(f"{count} on {backend}" for backend, count in counts.most_common())
+    total = f"{len(placement)} layer{'s' * (len(placement) != 1)}"
+    reasons = Counter((backend, layer.kind, why) for layer in placement for backend, why in layer.declined.items())
+    return [
+        f"{total}, all on {placement[0].backend}" if len(counts) == 1 else f"{total}: {shares or 'nothing to compute'}",
+        *(f"  {backend} declined {count} {kind}: {why}" for (backend, kind, why), count in reasons.most_common()),
+    ]

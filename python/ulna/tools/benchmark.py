@@ -1,0 +1,115 @@
+"""`bench`: latency, start-up and memory, beside other engines."""
+
+import os
+import pickle
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ulna.backends import LoadContext
+from ulna.errors import require
+from ulna.formats import parse, read
+from ulna.optimizer.placement import DEFAULT_BACKENDS, resolve_backends
+from ulna.tools.feeding import random_inputs
+from ulna.tools.outline import format_of
+
+#: The formats that each reads.
+PEERS = {"litert": ("TFLite",), "onnxruntime": ("ONNX",), "openvino": ("TFLite", "ONNX")}
+# Some engines' threads spin for a while after a run, and would slow the next engine's.
+_SETTLING_SECONDS = 0.03
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One engine on one model. If it could not run, `problem` says why and the figures are None."""
+
+    model: str
+    engine: str
+    threads: int
+    runs: int = 0
+    median_seconds: float | None = None
+    p95_seconds: float | None = None
+    #: Importing the engine, loading the model and the first run, in a new process.
+    load_seconds: float | None = None
+    #: The peak resident memory of that whole process.
+    peak_bytes: int | None = None
+    problem: str | None = None
+
+
+class _Contestant:
+    def __init__(self, engine: str, arguments: tuple[object, ...]) -> None:
+        import subprocess
+
+        command, pipe = [sys.executable, "-P", Path(__file__).with_name("contestant.py")], subprocess.PIPE
+        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)  # type: ignore[arg-type]
+        self.problem: str | None = None
+        self.peak_bytes = 0
+        self.times: list[float] = []
+        self.load_times = self.ask((engine, arguments))
+
+    def ask(self, request: object) -> list[float]:
+        requests, replies = self._process.stdin, self._process.stdout
+        assert requests
+        assert replies
+        try:
+            pickle.dump(request, requests)
+            requests.flush()
+            reply = pickle.load(replies)
+        except (EOFError, BrokenPipeError):
+            reply = f"its process ended with status {self._process.wait()}"
+        if isinstance(reply, str):
+            self.problem = reply
+            return []
+        times, self.peak_bytes = reply
+        return list(times)
+
+    def timing(self, model: str, engine: str, threads: int) -> Timing:
+        if self.problem:
+            return Timing(model, engine, threads, problem=self.problem)
+        median, p95 = np.percentile(self.times, [50, 95]).tolist()
+        return Timing(model, engine, threads, len(self.times), median, p95, self.load_times[0], self.peak_bytes)
+
+    def close(self) -> None:
+        with suppress(BrokenPipeError), self._process:
+            self._process.kill()
+
+
+def bench(
+    model: str | os.PathLike[str],
+    backends: Sequence[str] = DEFAULT_BACKENDS,
+    threads: int | None = None,
+    *,
+    against: Sequence[str] = (),
+    rounds: int = 10,
+    round_seconds: float = 0.1,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    on_round: Callable[[], object] | None = None,
+) -> list[Timing]:
+    """Times Ulna, then those of "litert", "onnxruntime" and "openvino" in `against` that read the model's format.
+
+    Each has its own process and the same random inputs. They take turns round by round, so that a machine whose
+    speed drifts favours none. A run is timed from NumPy arrays in to NumPy arrays out.
+    """
+    for peer in against:
+        require(peer in PEERS, f"expected an engine among {', '.join(PEERS)}, found {peer!r}")
+    require(rounds >= 1, f"expected at least 1 round, found {rounds}")
+    path, threads = os.fspath(model), LoadContext(threads).threads
+    common = path, threads, random_inputs(parse(path), shapes)
+    file_format = format_of(read(path)[0])
+    entries: dict[str, tuple[object, ...]] = {"ulna": (*common, [backend.id for backend in resolve_backends(backends)])}
+    entries |= {peer: common for peer in against if file_format in PEERS[peer]}
+    with ExitStack() as stack:
+        contestants = {name: stack.enter_context(closing(_Contestant(name, entry))) for name, entry in entries.items()}
+        for _ in range(rounds):
+            for contestant in contestants.values():
+                if not contestant.problem:
+                    time.sleep(_SETTLING_SECONDS if len(contestants) > 1 else 0)
+                    contestant.times += contestant.ask(round_seconds)
+            if on_round:
+                on_round()
+    return [contestant.timing(path, name, threads) for name, contestant in contestants.items()]

@@ -1,0 +1,220 @@
+"""Makes a model's inputs: from pictures, sounds, arrays and text, or at random."""
+
+import math
+import wave
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from ulna.errors import InvalidArgumentError, require
+from ulna.formats.source import Source, TensorSpec
+from ulna.layers.numerics import encode
+from ulna.tensor import Array, Shape, TensorInfo, integer_range
+from ulna.tools.text import read_numbers
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Feed: TypeAlias = dict[str, Array]
+
+TEXT_SUFFIXES = (".txt", ".csv", ".tsv")
+#: Unless told otherwise, pixels become floats from -1 to 1.
+DEFAULT_MEAN = DEFAULT_STD = (127.5,)
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+def input_shapes(source: Source, given: Mapping[str, Sequence[int]] | None = None) -> dict[str, Shape]:
+    """Those given, and else the file's own, with 1 for an open dimension."""
+    shapes = source.default_shapes or {x.name: tuple(1 if n is None else n for n in x.shape or ()) for x in source.inputs}
+    for name in given or ():
+        require(name in shapes, f"expected a shape for an input among {list(shapes)}, found {name!r}")
+    return shapes | {name: tuple(shape) for name, shape in (given or {}).items()}
+
+
+def random_inputs(source: Source, shapes: Mapping[str, Sequence[int]] | None = None) -> Feed:
+    """Seeded noise. Wide integers are 1, since they are usually indices, masks or lengths."""
+    rng, feed = np.random.default_rng(0), {}
+    for spec, shape in zip(source.inputs, input_shapes(source, shapes).values()):
+        if spec.dtype.kind in "iu" and (spec.quantization or spec.dtype.itemsize == 1):
+            values = rng.integers(*integer_range(spec.dtype), shape, endpoint=True)
+        else:
+            values = rng.uniform(-1, 1, shape) if spec.dtype.kind == "f" else np.ones(shape)
+        feed[spec.name] = np.asarray(values, spec.dtype)
+    return feed
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """How files become tensors."""
+
+    #: A pixel stands for (pixel - mean) / std. If neither is given, an 8-bit input takes pixels over its whole range.
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    #: The mean and std for other inputs than those.
+    usual: tuple[tuple[float, ...], tuple[float, ...]] = (DEFAULT_MEAN, DEFAULT_STD)
+    bgr: bool = False
+    sample_rate: int | None = None
+    #: Whether arrays and text hold real numbers, rather than what a quantised input stores.
+    quantize: bool = False
+
+
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() not in (".npy", ".npz", ".wav", *TEXT_SUFFIXES)
+
+
+def read_input(path: Path, spec: TensorSpec, how: Preparation) -> list[Array]:
+    """One array, or one for each window of a sound that is longer than the input."""
+    suffix = path.suffix.lower()
+    if is_picture(path):
+        return [_picture(open_picture(path), spec, how)]
+    if suffix == ".wav":
+        return _sound(path, spec, how)
+    if suffix in TEXT_SUFFIXES:
+        values = read_numbers(path)
+        return [stored(values.reshape(_shape_holding(spec, values.size)), spec, how.quantize)]
+    return [read_arrays(path, [spec], how)[spec.name]]
+
+
+def read_arrays(path: Path, specs: Sequence[TensorSpec], how: Preparation) -> Feed:
+    """A .npy or .npz file. Names matter only where there is a choice."""
+    import zipfile
+
+    try:
+        with path.open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise InvalidArgumentError(f"{str(path)!r} is not a whole NumPy file of numbers") from None
+    names = [spec.name for spec in specs]
+    if len(arrays) == len(names) == 1:
+        arrays = dict(zip(names, arrays.values()))
+    require(arrays.keys() >= set(names), f"expected the arrays {names} in {str(path)!r}, found {list(arrays)}")
+    feed = {}
+    for spec in specs:
+        array = np.asarray(arrays[spec.name])
+        lacks_batch = spec.shape and array.ndim == len(spec.shape) - 1 and spec.shape[0] in (1, None)
+        feed[spec.name] = stored(array[None] if lacks_batch else array, spec, how.quantize)
+    return feed
+
+
+def stored(values: Array, spec: TensorSpec, quantize: bool) -> Array:
+    """The values in the input's type. No integer is rounded or wrapped on the way, unless `quantize` asks for it."""
+    if values.dtype.kind not in ("biufc" if spec.dtype.kind == "c" else "biuf"):
+        raise InvalidArgumentError(f"input {spec.name!r}: expected {spec.dtype}, found {values.dtype}")
+    if quantize and spec.quantization:
+        return encode(values.astype(np.float32), TensorInfo(values.shape, spec.dtype, spec.quantization))
+    with np.errstate(all="ignore"):
+        converted = values.astype(spec.dtype)
+    if spec.dtype.kind in "biu" and (lost := values[converted != values]).size:
+        hint = "; to give it real numbers, ask for them to be quantised (-q)" if spec.quantization else ""
+        raise InvalidArgumentError(f"input {spec.name!r} is {spec.dtype}, which cannot hold {lost[0]}{hint}")
+    return converted
+
+
+def _shape_holding(spec: TensorSpec, count: int) -> Shape:
+    """The last open dimension takes up the values, and any others are 1."""
+    declared = (None,) if spec.shape is None else spec.shape
+    shape = [1 if size is None else size for size in declared]
+    if open_axes := [axis for axis, size in enumerate(declared) if size is None]:
+        shape[open_axes[-1]] = max(1, count // max(1, math.prod(shape)))
+    if math.prod(shape) != count:
+        expected = f"{math.prod(shape)} values for shape {list(declared)}"
+        raise InvalidArgumentError(f"input {spec.name!r}: expected {expected}, found {count}")
+    return tuple(shape)
+
+
+def open_picture(path: Path) -> "Image":
+    """Upright, as RGBA."""
+    from PIL import Image, ImageOps
+
+    with path.open("rb") as file:
+        try:
+            picture = ImageOps.exif_transpose(Image.open(file))
+            if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
+                picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
+            return picture.convert("RGBA")
+        except Image.UnidentifiedImageError:
+            expected = "a picture, or a .wav, .npy, .npz, .txt or .csv file"
+            raise InvalidArgumentError(f"cannot read {str(path)!r}: expected {expected}") from None
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            raise InvalidArgumentError(f"cannot read the picture {str(path)!r}: {error}") from None
+
+
+def on_white(picture: "Image") -> "Image":
+    """What a viewer shows. The colours under transparent pixels are arbitrary."""
+    from PIL import Image
+
+    return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+
+
+def _picture(picture: "Image", spec: TensorSpec, how: Preparation) -> Array:
+    from PIL import Image
+
+    shape = spec.shape or ()
+    has_batch = len(shape) > 2 and shape[0] in (1, None) and (len(shape) == 4 or shape[-1] not in _MODES)
+    axes: tuple[Any, ...] = shape[1:] if has_batch else shape
+    if len(axes) == 2 and axes[0] != 1:
+        (height, width), channels, channels_first = axes, 1, False
+    elif len(axes) == 3 and (axes[2] in _MODES or axes[0] in _MODES):
+        channels_first = axes[2] not in _MODES
+        height, width, channels = (*axes[1:], axes[0]) if channels_first else axes
+    else:
+        raise InvalidArgumentError(f"input {spec.name!r} has shape {list(shape)}, which is not that of a picture")
+    picture = (picture if channels == 4 else on_white(picture)).convert(_MODES[channels])
+    picture = picture.resize((width or picture.width, height or picture.height), Image.Resampling.BILINEAR)
+    pixels = np.atleast_3d(np.asarray(picture))
+    values = _scaled(pixels[..., [2, 1, 0, 3][:channels]] if how.bgr and channels > 1 else pixels, spec, how)
+    values = values.transpose(2, 0, 1) if channels_first else values[..., 0] if len(axes) == 2 else values
+    return np.ascontiguousarray(values[None] if has_batch else values)
+
+
+def _scaled(pixels: Array, spec: TensorSpec, how: Preparation) -> Array:
+    if not how.mean and not how.std and spec.dtype.kind in "iu":
+        if spec.dtype.itemsize == 1:
+            return (pixels.astype(np.int16) + integer_range(spec.dtype)[0]).astype(spec.dtype)
+        if not spec.quantization:
+            return pixels.astype(spec.dtype)
+    mean, std = (how.mean or (0.0,), how.std or (1.0,)) if how.mean or how.std else how.usual
+    for name, values in (("mean", mean), ("std", std)):
+        channels = pixels.shape[-1]
+        require(len(values) in (1, channels), f"found {len(values)} values of {name} for {channels} channel(s)")
+    require(all(std) and np.isfinite(mean + std).all(), f"cannot scale pixels by mean {mean} and std {std}")
+    return stored((pixels - np.array(mean, np.float32)) / np.array(std, np.float32), spec, quantize=True)
+
+
+def _sound(path: Path, spec: TensorSpec, how: Preparation) -> list[Array]:
+    if not how.sample_rate:  # most audio models take features, and would make nonsense of samples without a word
+        raise InvalidArgumentError("the model does not say that it takes a waveform; if it does, give --sample-rate")
+    declared = (None,) if spec.shape is None else spec.shape
+    is_waveform = declared and sum(size not in (1, None) for size in declared) <= 1
+    require(is_waveform, f"input {spec.name!r} has shape {list(declared)}, which is not that of a waveform")
+    samples = _read_wave(path, how.sample_rate)
+    length = max(size or 1 for size in declared)
+    length = length if length > 1 else samples.size
+    if spec.dtype == np.int16 and not spec.quantization:
+        samples = np.rint(samples * 32768).clip(-32768, 32767)
+    count = max(1, round(samples.size / length))  # a short remainder would be mostly padding
+    windows = np.pad(samples, (0, length))[: count * length].reshape(count, *_shape_holding(spec, length))
+    return [stored(window, spec, quantize=True) for window in windows]
+
+
+def _read_wave(path: Path, rate: int) -> Array:
+    """Mono samples from -1 to 1, at `rate`."""
+    try:
+        with wave.open(str(path)) as file:
+            width, channels, own_rate = file.getsampwidth(), file.getnchannels(), file.getframerate()
+            data = file.readframes(file.getnframes())
+    except (wave.Error, EOFError) as error:
+        raise InvalidArgumentError(f"expected {str(path)!r} to be a WAV file of integer PCM: {error}") from None
+    frames = len(data) // (width * channels)
+    require(frames and own_rate and width <= 4, f"{str(path)!r} holds no samples of 8 to 32 bits")
+    raw = np.frombuffer(data, np.uint8, frames * channels * width).reshape(-1, width)
+    widened = np.pad(raw ^ 0x80 if width == 1 else raw, ((0, 0), (4 - width, 0))).view("<i4")
+    samples: Array = widened.reshape(frames, channels).mean(axis=1) / 2**31
+    if own_rate == rate:
+        return samples
+    count = max(1, round(frames * rate / own_rate))
+    return np.fft.irfft(np.fft.rfft(samples), count) * (count / frames)

@@ -1,0 +1,84 @@
+"""`inspect`: what a model is made of, and what Ulna makes of it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ulna.errors import Error, InvalidArgumentError, ModelError, UnsupportedError
+from ulna.formats import ModelFile, parse, read
+from ulna.formats.source import TensorSpec
+from ulna.graph.memory_plan import Block
+from ulna.model import load
+from ulna.optimizer.placement import DEFAULT_BACKENDS, Placement, resolve_backends
+from ulna.tensor import Shape
+from ulna.tools.feeding import input_shapes, random_inputs
+from ulna.tools.outline import outline
+from ulna.tools.steps import Step, blocks_of, planned, steps_of
+
+
+@dataclass
+class Inspection:
+    format: str
+    file_bytes: int
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+    #: How often each of the file's operators appears in its main graph.
+    operators: dict[str, int]
+    #: Why the model cannot run. It is empty if the model can.
+    problems: list[str] = field(default_factory=list)
+    #: The input shapes that the rest is for.
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    placement: list[Placement] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    multiply_adds: int = 0
+    #: Before any backend packs them.
+    constant_bytes: int = 0
+    arena_bytes: int = 0
+    memory_plan: list[Block] = field(default_factory=list)
+
+
+def inspect(
+    model: ModelFile,
+    backends: Sequence[str] = DEFAULT_BACKENDS,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    signature: str | None = None,
+) -> Inspection:
+    """Describes a model, even one that cannot run. Open dimensions are 1 unless `shapes` gives them."""
+    chosen = [backend.id for backend in resolve_backends(backends)]
+    data = read(model)[0]
+    try:
+        source = parse(model, signature)
+    except UnsupportedError as error:
+        name, inputs, outputs, operators = outline(data, signature)
+        lines = [line.strip(" -") for line in str(error).partition("support:")[2].splitlines() if line.strip()]
+        counts = dict(Counter(operators).most_common())
+        return Inspection(name, len(data), inputs, outputs, counts, lines or [str(error)])
+    name, _, _, operators = outline(data, signature)
+    report = Inspection(name, len(data), [*source.inputs], [*source.outputs], dict(Counter(operators).most_common()))
+    report.shapes = input_shapes(source, shapes)
+    try:
+        # CpuRef stands in for what the chosen backends decline, so that the rest can still be shown.
+        loaded = load(model, [*dict.fromkeys([*chosen, "CpuRef"])], signature=signature)
+        networks = loaded._networks_for(random_inputs(source, shapes))
+    except (InvalidArgumentError, ModelError, UnsupportedError) as error:
+        report.problems = [_with_shapes(error, report)]
+        return report
+    report.placement = [layer for network in networks for layer in network.placement]
+    report.problems = [
+        f"no chosen backend takes {layer.kind} {layer.layer!r}: {'; '.join(layer.declined.values())}"
+        for layer in report.placement
+        if layer.backend not in chosen
+    ]
+    report.steps, report.memory_plan = steps_of(networks), blocks_of(networks)
+    report.multiply_adds = sum(step.multiply_adds for step in report.steps)
+    constants = {x for layer, _ in planned(networks) for x in layer.inputs if x.is_constant}
+    report.constant_bytes = sum(x.info.nbytes for x in constants)
+    report.arena_bytes = sum(network.memory_plan.arena_size for network in networks)
+    return report
+
+
+def _with_shapes(error: Error, report: Inspection) -> str:
+    if all(spec.shape == report.shapes[spec.name] for spec in report.inputs):
+        return str(error)
+    return f"with input shapes {report.shapes}: {error}"

@@ -1,0 +1,54 @@
+"""TFLite metadata: how to prepare a model's inputs, and the label files that are zipped onto its end."""
+
+import io
+from dataclasses import dataclass, field
+
+from ulna.errors import ModelError
+from ulna.formats.tflite.flatbuffer import READ_ERRORS, Table
+from ulna.model import Model
+from ulna.tools.text import Labels
+
+_NORMALIZATION = 1
+_AUDIO = 4
+_LABEL_FILES = (2, 3)  # of an axis, and of a tensor's values
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """For the first input, and the first output that has labels."""
+
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    sample_rate: int | None = None
+    labels: Labels | None = field(default=None, repr=False)
+
+
+def read_metadata(model: Model, data: bytes) -> Metadata:
+    """`data` is the model's file."""
+    buffer = getattr(model._source, "metadata", {}).get("TFLITE_METADATA")
+    if buffer is None:
+        return Metadata()
+    try:
+        subgraphs = Table.root(bytes(buffer)).tables(3)
+        inputs, outputs = (subgraphs[0].tables(2), subgraphs[0].tables(3)) if subgraphs else ([], [])
+        names = [file.text(0) for y in outputs for file in y.tables(6) if file.scalar(2, "B") in _LABEL_FILES]
+        labels = _packed_labels(data, names[0]) if names else None
+        if not inputs:
+            return Metadata(labels=labels)
+        scaling = next((unit.table(1) for unit in inputs[0].tables(4) if unit.scalar(0, "B") == _NORMALIZATION), None)
+        content = inputs[0].table(3)
+        audio = content.table(1) if content and content.scalar(0, "B") == _AUDIO else None
+        mean, std = (scaling.numbers(0, "f"), scaling.numbers(1, "f")) if scaling else ((), ())
+        return Metadata(mean, std, audio.scalar(0, "<I") if audio else None, labels)
+    except READ_ERRORS as error:
+        raise ModelError(f"the model's metadata is corrupt: {error}") from None
+
+
+def _packed_labels(data: bytes, name: str) -> Labels | None:
+    import zipfile
+    import zlib
+
+    try:
+        return Labels.parse(zipfile.ZipFile(io.BytesIO(data)).read(name), name)
+    except (zipfile.BadZipFile, zlib.error, KeyError):
+        return None  # tools that rewrite a model drop the archive, and keep the metadata that names it

@@ -1,0 +1,62 @@
+"""The inner tensors of a model, as other engines' plainest kernels compute them."""
+
+import contextlib
+import io
+from collections.abc import Callable, Iterator, Sequence
+
+from ulna.errors import BackendError, require
+from ulna.formats import ModelFile, read
+from ulna.tools.contestant import litert_interpreter, onnxruntime_session
+from ulna.tools.feeding import Feed
+from ulna.tools.outline import format_of
+
+
+@contextlib.contextmanager
+def _running(engine: str, package: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        raise BackendError(f"{engine} is not installed; pip install {package}") from None
+    except Exception as error:  # each engine has exceptions of its own
+        raise BackendError(f"{engine} cannot run the model: {error}") from error
+
+
+def _litert(model: ModelFile, feed: Feed, names: Sequence[str]) -> Feed:
+    data = read(model)[0]
+    require(format_of(data) == "TFLite", "LiteRT runs only TFLite models; compare against onnxruntime")
+    from ulna.formats.tflite.file import File
+
+    indices = {record.name: index for index, record in enumerate(File(data).subgraph(0).tensors)}
+    with _running("LiteRT", "ai-edge-litert"):
+        from ai_edge_litert.interpreter import OpResolverType
+
+        kernels = {"experimental_op_resolver_type": OpResolverType.BUILTIN_REF}
+        interpreter = litert_interpreter(feed, model_content=data, experimental_preserve_all_tensors=True, **kernels)
+        for details, array in zip(interpreter.get_input_details(), feed.values()):
+            interpreter.set_tensor(details["index"], array)
+        interpreter.invoke()
+    values = {}
+    for name in indices.keys() & names:
+        with contextlib.suppress(ValueError):  # it holds nothing
+            values[name] = interpreter.get_tensor(indices[name])
+    return values
+
+
+def _onnxruntime(model: ModelFile, feed: Feed, names: Sequence[str]) -> Feed:
+    data, folder = read(model)
+    require(format_of(data) == "ONNX", "ONNX Runtime runs only ONNX models; compare against litert")
+    with _running("ONNX Runtime", "onnxruntime"):
+        import onnx
+
+        proto = onnx.load(io.BytesIO(data))
+        if folder:
+            onnx.load_external_data_for_model(proto, str(folder))
+        listed = {y.name for y in proto.graph.output}
+        proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in listed)
+        return dict(zip(names, onnxruntime_session(proto.SerializeToString(), 1, plain=True).run(list(names), feed)))
+
+
+PEER_TENSORS: dict[str, Callable[[ModelFile, Feed, Sequence[str]], Feed]] = {
+    "litert": _litert,
+    "onnxruntime": _onnxruntime,
+}
