@@ -107,7 +107,9 @@ def preparation(options: argparse.Namespace, metadata: Metadata) -> Preparation:
 
 def samples(words: Sequence[str], specs: Sequence[TensorSpec]) -> list[Sample]:
     inputs = [spec.name for spec in specs]
-    named = {name: Path(word.removeprefix(f"{name}=")) for word in words for name in inputs if word.startswith(f"{name}=")}
+    named = {
+        name: Path(word.removeprefix(f"{name}=")) for word in words for name in inputs if word.startswith(f"{name}=")
+    }
     if named and not any(map(os.path.exists, words)):
         require(len(named) == len(words) == len(inputs), f"expected NAME=FILE once for each of {inputs}")
         return [tuple(named[name] for name in inputs)]

@@ -56,7 +56,8 @@ def main(options: argparse.Namespace) -> int:
     how, samples = shared.preparation(options, metadata), shared.samples(options.inputs, model.inputs)
     is_batch = len(samples) > 1 or Path(options.inputs[0]).is_dir()
     archives, drawings = (
-        _targets(target, samples, suffix, is_batch) for target, suffix in ((options.output, ".npz"), (options.draw, ".png"))
+        _targets(target, samples, suffix, is_batch)
+        for target, suffix in ((options.output, ".npz"), (options.draw, ".png"))
     )
     times, failed = [], False
     with progress(len(samples), "Running") as advance:
@@ -86,7 +87,11 @@ def main(options: argparse.Namespace) -> int:
         if is_guess and any(is_picture(path) and x.dtype.kind == "f" for path, x in zip(samples[0], model.inputs)):
             remark("Pixels were scaled to [-1, 1]. If the model expects otherwise, give --mean and --std.")
         summary, *reasons = describe_placement(model.placement)
-        speed = f"{duration(times[0])} for the first run" if len(times) == 1 else f"{duration(float(np.median(times)))} a run"
+        speed = (
+            f"{duration(times[0])} for the first run"
+            if len(times) == 1
+            else f"{duration(float(np.median(times)))} a run"
+        )
         remark(f"Ran {summary} ({model.isa}, {model.threads} thread{'s' * (model.threads > 1)}); {speed}")
         for reason in reasons if len(reasons) <= _REMARKS_SHOWN else [*reasons[:3], "  `ulna inspect` lists the rest"]:
             remark(reason)
@@ -102,7 +107,9 @@ def _targets(target: Path | None, samples: list[shared.Sample], suffix: str, is_
     paths = [target / f"{sample[0].name}{suffix}" for sample in samples] if is_batch else [target]
     require(len(set(paths)) == len(paths), f"inputs of the same name would overwrite each other in {str(target)!r}")
     sources = {path.resolve() for sample in samples for path in sample}
-    require(sources.isdisjoint(path.resolve() for path in paths), f"writing to {str(target)!r} would overwrite an input")
+    require(
+        sources.isdisjoint(path.resolve() for path in paths), f"writing to {str(target)!r} would overwrite an input"
+    )
     return [*paths]
 
 
@@ -168,7 +175,9 @@ def _finding(finding: findings.Finding) -> str:
 def _summary(name: str, stored: Array, real: Array) -> str:
     heading = f"{name}: {stored.dtype}{list(stored.shape)}{' dequantised' * (real.dtype.kind != stored.dtype.kind)}"
     if real.size <= _VALUES_SHOWN:
-        return f"{heading}  {' '.join(format(x, '.6g' if real.dtype.kind in 'fc' else '') for x in real.ravel().tolist())}"
+        return (
+            f"{heading}  {' '.join(format(x, '.6g' if real.dtype.kind in 'fc' else '') for x in real.ravel().tolist())}"
+        )
     real = np.abs(real) if real.dtype.kind == "c" else real
     with np.errstate(all="ignore"):
         return f"{heading}  min {real.min():.6g}, mean {real.mean():.6g}, max {real.max():.6g} at {real.argmax()}"

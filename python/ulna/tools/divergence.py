@@ -114,7 +114,9 @@ def diff(
             rounds_alike = not is_peer and all(x.dtype.kind != "f" for x in used)
             unit, allowed = "steps", float(not rounds_alike and y.dtype.kind != "b" and y.dtype.itemsize <= 2)
         step = _summary(traced.names[y], y, steps_of([loaded]), tuple(positions[x] for x in used if x in positions))
-        layers.append(LayerError(step, unit, _error(accumulated[y], expected[y]), _error(alone[y], expected[y]), allowed))
+        layers.append(
+            LayerError(step, unit, _error(accumulated[y], expected[y]), _error(alone[y], expected[y]), allowed)
+        )
     first = next((layer.step.name for layer in layers if layer.diverges), None)
     return Diff(reference, backend, layers, first, blocks_of([production]))
 

@@ -28,7 +28,9 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 def input_shapes(source: Source, given: Mapping[str, Sequence[int]] | None = None) -> dict[str, Shape]:
     """Those given, and else the file's own, with 1 for an open dimension."""
-    shapes = source.default_shapes or {x.name: tuple(1 if n is None else n for n in x.shape or ()) for x in source.inputs}
+    shapes = source.default_shapes or {
+        x.name: tuple(1 if n is None else n for n in x.shape or ()) for x in source.inputs
+    }
     for name in given or ():
         require(name in shapes, f"expected a shape for an input among {list(shapes)}, found {name!r}")
     return shapes | {name: tuple(shape) for name, shape in (given or {}).items()}

@@ -104,6 +104,8 @@ def draw(source: Path, target: Path, found: Sequence[Finding], mask: Array | Non
             corner = tuple(corners[0] + 2)
         caption = f"{finding.name} {finding.score:.2f}"
         left, top, right, bottom = pen.textbbox(corner, caption, font, "lt")
-        pen.rectangle((left - 2, top - 2, right + 2, bottom + 2), "white" if mask is not None and not finding.index else colour)
+        pen.rectangle(
+            (left - 2, top - 2, right + 2, bottom + 2), "white" if mask is not None and not finding.index else colour
+        )
         pen.text(corner, caption, "black", font, "lt")
     picture.convert("RGB").save(target)

@@ -38,7 +38,10 @@ def _onnx(data: bytes) -> Outline:
     constants = {tensor.name for tensor, _ in initializers}
     inputs: list[TensorSpec] = []
     outputs: list[TensorSpec] = []
-    for specs, values in ((inputs, [x for x in model.graph.input if x.name not in constants]), (outputs, model.graph.output)):
+    for specs, values in (
+        (inputs, [x for x in model.graph.input if x.name not in constants]),
+        (outputs, model.graph.output),
+    ):
         for x in values:
             with contextlib.suppress(UnsupportedError):  # the refusal of the model already names such a tensor
                 specs.append(TensorSpec(text(x.name), declared_shape(x), element_type(x.type.tensor_type.elem_type)))

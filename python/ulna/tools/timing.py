@@ -100,7 +100,10 @@ def _peak(dtype: str, threads: int, isa: str) -> float | None:
     quantization = Quantization(1 / 128) if dtype == "int8" else None
     rng, network = np.random.default_rng(0), Network()
     x, weights = (rng.integers(-127, 128, (count, depth)).astype(dtype) for count in (rows * threads, columns))
-    operands = network.add_input("x", TensorInfo(x.shape, dtype, quantization)), network.add_constant(weights, quantization)
+    operands = (
+        network.add_input("x", TensorInfo(x.shape, dtype, quantization)),
+        network.add_constant(weights, quantization),
+    )
     network.add_output("y", network.add(FullyConnected(), *operands))
     try:
         optimized = optimize(network, ["CpuAcc"], threads=threads)
