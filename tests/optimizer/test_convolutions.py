@@ -1,4 +1,6 @@
-"""Convolutions become dilated, or move ahead of a resize."""
+"""Convolutions become dilated, lose taps, or move ahead of a resize."""
+
+import itertools
 
 import pytest
 
@@ -35,6 +37,21 @@ DILATED = {
 @pytest.mark.parametrize(("build", "expected"), DILATED.values(), ids=DILATED)
 def test_dilation(build, expected):
     check(build, expected)
+
+
+@pytest.mark.parametrize(("size", "stride", "taps"), [(1, 1, 1), (2, 2, 2), (2, 1, 3), (3, 2, 3)])
+def test_taps_that_meet_only_padding_are_dropped(size, stride, taps):
+    options = {"strides": (stride, 1), "padding": ((1, 1), (1, 1))}
+    result = check(lambda g: g.input(1, size, 4, 2).conv(5, 3, **options), "Convolution")
+    assert result.layers[0].inputs[1].shape == (5, taps, 3, 2)
+
+
+def test_trimming_keeps_every_bit():
+    for size, stride, dilation, before, after in itertools.product((1, 2), (1, 3), (1, 2), range(5), range(5)):
+        if before + size + after > 2 * dilation:
+            graph, padding = Graph(), ((before, after), (after, before))
+            x = graph.quantized(1, size, size, 8)
+            simplified(graph.finish(x.depthwise(strides=(stride, 1), dilations=(dilation,) * 2, padding=padding)))
 
 
 def enlarged(x, method="LINEAR", size=(6, 8), **output):

@@ -109,6 +109,7 @@ CASES = {
     "pads merge": (lambda g: g.input(3).pad((1, 2)).pad((2, 0)), "Pad"),
     "concats merge": (lambda g: g.concat(3, g.concat(-1, image(g), image(g)), image(g)), "Concat"),
     "reductions merge": (lambda g: image(g).mean(1, keep=False).mean(-2, keep=False), "Reduce"),
+    "reduction of single elements": (lambda g: image(g).mean(0), ""),
     "reduction reshapes": (lambda g: image(g).mean(1, 2).reshape(1, 6), "Reduce"),
     "duplicates": (twice(lambda x: (x + 2).act("tanh")), "Addition TANH"),
     # Near misses.

@@ -65,6 +65,14 @@ def reshape_reduction(network: Builder, layer: Layer, _: Reshape) -> Tensor | No
 
 
 @rule(Reduce)
+def drop_reduction(network: Builder, layer: Layer, reduce: Reduce) -> Tensor | None:
+    """For a reduction of single elements."""
+    (x,) = layer.inputs
+    unchanged = reduce.count(x.info) == 1 and x.info.with_shape(layer.output.shape) == layer.output.info
+    return network.reshape(x, layer.output.shape) if unchanged else None
+
+
+@rule(Reduce)
 def merge_reductions(network: Builder, layer: Layer, outer: Reduce) -> Tensor | None:
     (x,) = layer.inputs
     if not (found := made_by(x, Reduce)) or x.dtype.kind != "f" or not network.sole_consumer(x):
@@ -115,6 +123,7 @@ RULES = (
     merge_relabellings,
     merge_transposes,
     reshape_reduction,
+    drop_reduction,
     merge_reductions,
     merge_pads,
     merge_concats,

@@ -21,6 +21,7 @@ from ulna.optimizer.permute_weights import permute_weights
 from ulna.optimizer.rules import apply_rules
 from ulna.optimizer.share_duplicates import share_duplicates
 from ulna.optimizer.simplify_branches import simplify_branches
+from ulna.optimizer.trim_kernels import trim_kernels
 
 _BEFORE_LAYOUT = (dilate_convolutions, *merge_moves.RULES, *direct_slices.RULES)
 
@@ -39,8 +40,8 @@ _AFTER_LAYOUT = (
     *fuse_qdq.RULES,
 )
 
-# These would part layers that the rules above join.
-_LAST = (merge_moves.merge_relabellings, delay_reshapes, *convolve_before_resize.RULES)
+# These would hide patterns from the rules above.
+_LAST = (merge_moves.merge_relabellings, delay_reshapes, trim_kernels, *convolve_before_resize.RULES)
 
 
 def simplify(network: Builder) -> None:
