@@ -1,16 +1,54 @@
 """What every layer's descriptor provides, and the checks that they share."""
 
+import dataclasses
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from enum import Enum
+from typing import Any, ClassVar, TypeAlias, get_origin
 
 import numpy as np
 
 from ulna.errors import InvalidArgumentError, require
 from ulna.layers.numerics import Clamp, decode, encode
-from ulna.tensor import Array, Shape, TensorInfo
+from ulna.tensor import Array, Shape, TensorInfo, as_data_type
 
 Infos: TypeAlias = Sequence[TensorInfo]
+
+
+def _as_tuple(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    return tuple(map(_as_tuple, value)) if isinstance(value, list | tuple | range) else value
+
+
+def _as_sequence(value: Any) -> Any:
+    if type(value) is tuple and {*map(type, value)} <= {int, float}:
+        return value
+    if not isinstance(result := _as_tuple(value), tuple):
+        raise InvalidArgumentError(f"expected a sequence, found {value!r}")
+    return result
+
+
+def _as_member(kind: type[Enum], value: Any) -> Enum:
+    if isinstance(value, kind):
+        return value
+    if isinstance(value, str) and value.upper() in kind.__members__:
+        return kind[value.upper()]
+    raise InvalidArgumentError(f"expected one of {', '.join(kind.__members__).lower()}, found {value!r}")
+
+
+@functools.cache
+def _conversions(descriptor: Any) -> dict[str, Callable[[Any], Any]]:
+    conversions: dict[str, Callable[[Any], Any]] = {}
+    for field in dataclasses.fields(descriptor):
+        if get_origin(field.type) is tuple:
+            conversions[field.name] = _as_sequence
+        elif get_origin(field.type) is np.dtype:
+            conversions[field.name] = as_data_type
+        elif isinstance(field.type, type) and issubclass(field.type, Enum):
+            conversions[field.name] = functools.partial(_as_member, field.type)
+    return conversions
 
 
 class Descriptor(ABC):
@@ -18,6 +56,14 @@ class Descriptor(ABC):
 
     #: The fewest and most inputs.
     arity: ClassVar[tuple[int, int]] = (1, 1)
+
+    def __post_init__(self) -> None:
+        """A list will do for a tuple, and a name for an element type or a member of an enumeration."""
+        for name, convert in _conversions(self.__class__).items():
+            try:
+                object.__setattr__(self, name, convert(getattr(self, name)))
+            except InvalidArgumentError as error:
+                raise InvalidArgumentError(f"{type(self).__name__}'s {name}: {error}") from None
 
     @property
     def kind(self) -> str:
