@@ -269,6 +269,14 @@ def test_work_before_a_cut_is_not_repeated():
     assert [layer.kind for layer in model.placement].count("ElementwiseUnary") == 1
 
 
+def test_an_endless_loop_whose_shapes_change_is_refused(monkeypatch):
+    monkeypatch.setattr("ulna.formats.tflite.scope._MAX_STEPS", 500)
+    main = function(lambda g, x: counted_loop(g, 2**31 - 1, x), x=VECTOR)
+    grows = counting(lambda g, i, x: [g.add("PAD", x, [[0, 1]])], x=VECTOR)
+    with pytest.raises(ulna.ModelError, match="more than 500 operators"):
+        ulna.load(write(main, while_below(x=VECTOR), grows))
+
+
 def test_a_variable_must_be_assigned_first():
     with pytest.raises(ulna.ModelError, match="'total' is read before"):
         ulna.load(write(function(lambda g, x: [accumulate(g, x)], x=VECTOR)))

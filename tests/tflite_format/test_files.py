@@ -161,6 +161,19 @@ def test_open_dimensions_whose_placeholders_do_not_run():
     assert model.run(np.ones((2, 3, 4, 1), np.float32))["y"].tolist() == [[[[9], [9]]]] * 2
 
 
+def test_bilinear_resize_of_raw_pixels(engine):
+    model = load_model(one_operator("RESIZE_BILINEAR", TensorInfo((1, 1, 2, 1), "uint8"), [1, 4]), engine)
+    assert_same(model.run(np.uint8([[[[10], [250]]]]))["y"].ravel(), np.uint8([10, 130, 250, 250]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "inputs"), [("RANGE", (0, 2**31 - 1, 1)), ("ONE_HOT", (TensorInfo((), "int32"), 2**31 - 1, 1, 0))]
+)
+def test_a_small_file_cannot_ask_for_a_huge_table(kind, inputs):
+    with pytest.raises(ulna.ModelError, match=f"{kind}.*found 2147483647"):
+        ulna.load(one_operator(kind, *inputs))
+
+
 def test_scales_on_plain_integers_are_ignored():
     counts = TensorInfo((2,), "int32", Quantization(0.5, 1))
     assert ulna.load(one_operator("ADD", counts, [1, 2])).run(np.int32([5, 5]))["y"].tolist() == [6, 7]

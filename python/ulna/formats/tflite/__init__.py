@@ -1,6 +1,5 @@
 """TFLite files: `file` reads one, `support` checks it, and `scope` lowers it with the table in `operators`."""
 
-import dataclasses
 from collections.abc import Mapping
 
 from ulna.errors import InvalidArgumentError
@@ -69,6 +68,6 @@ def _separate_repeated_outputs(graph: Subgraph) -> None:
             name = unused_name(f"{record.name}_{len(graph.tensors)}", {x.name for x in graph.tensors})
             graph.operators.append(OperatorRecord("DENSIFY", (index,), (len(graph.tensors),), Options(), b"", ()))
             index = len(graph.tensors)
-            graph.tensors.append(dataclasses.replace(record, name=name, value=None))
+            graph.tensors.append(record._replace(name=name, value=None))
         outputs[index] = None
-    graph.outputs = tuple(outputs)
+    graph.outputs[:] = outputs

@@ -1,9 +1,7 @@
 """The file as plain records, with every index and size checked."""
 
-import struct
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -39,8 +37,7 @@ _READ_WIDE_SCALES = {"QUANTIZE", "DEQUANTIZE"}
 _WRITE_WIDE_SCALES = {"QUANTIZE", "FULLY_CONNECTED", "CONV_2D", "BATCH_MATMUL"}
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(NamedTuple):
     """An entry point. Its inputs and outputs map the signature's own names to the names of tensors."""
 
     name: str
@@ -49,8 +46,7 @@ class Signature:
     subgraph: int
 
 
-@dataclass(slots=True)
-class TensorRecord:
+class TensorRecord(NamedTuple):
     name: str
     info: TensorInfo
     #: The shape with None for each dimension that may change.
@@ -62,8 +58,7 @@ class TensorRecord:
     is_resource: bool
 
 
-@dataclass(slots=True)
-class OperatorRecord:
+class OperatorRecord(NamedTuple):
     #: The builtin's name in the schema, or "custom:" and the custom code.
     kind: str
     #: Tensor indices, with -1 for an optional input that is left out.
@@ -74,12 +69,11 @@ class OperatorRecord:
     intermediates: tuple[int, ...]
 
 
-@dataclass
-class Subgraph:
+class Subgraph(NamedTuple):
     tensors: list[TensorRecord]
     operators: list[OperatorRecord]
     inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
+    outputs: list[int]
     #: Tensor types and encodings that Ulna lacks, in words.
     unsupported: list[str]
 
@@ -128,7 +122,7 @@ class File:
 
     def _subgraph(self, table: Table) -> Subgraph:
         operators = [self._operator(operator) for operator in table.tables(3)]
-        graph = Subgraph([], operators, table.numbers(1), table.numbers(2), [])
+        graph = Subgraph([], operators, table.numbers(1), list(table.numbers(2)), [])
         used, real = {*graph.inputs, *graph.outputs}, set[int]()
         for operator in operators:
             used.update((index for index in operator.inputs if index != -1), operator.outputs)
@@ -178,19 +172,20 @@ class File:
             raise ModelError(f"expected a rank of at most {_MAX_RANK}, found {len(shape)}")
         if code == _RESOURCE:
             return TensorRecord(name, TensorInfo(()), (), None, False, True)
-        signature = table.numbers(7) or shape
-        if len(signature) != len(shape):
+        signature = table.numbers(7) if table.offsets[7] else ()
+        if len(signature) not in (0, len(shape)):
             raise ModelError(f"shape signature {list(signature)} does not fit shape {list(shape)}")
-        open_shape = tuple(None if -1 in sizes else sizes[0] for sizes in zip(shape, signature))
-        if -1 in shape:
+        open_shape: tuple[int | None, ...] = shape
+        if -1 in signature or -1 in shape:
+            open_shape = tuple(None if -1 in sizes else sizes[0] for sizes in zip(shape, signature or shape))
             shape = tuple(1 if size == -1 else size for size in shape)
         dtype, value = self._contents(table, shape)
         quantization = None
-        if dtype.kind in "iu" and (parameters := table.table(4)):
+        if dtype.kind in "iu" and (real or dtype.itemsize <= 2) and (parameters := table.table(4)):
             if details := parameters.scalar(4, "B"):
                 value = self._dequantize_blocks(value, details, parameters.table(5), siblings)
                 dtype = value.dtype
-            elif dtype.itemsize <= 2 or real:
+            else:
                 quantization = self._quantization(parameters, shape, value)
         info = TensorInfo(shape, dtype, quantization)
         return TensorRecord(name, info, open_shape, value, bool(table.scalar(5, "B")), False)
@@ -217,7 +212,7 @@ class File:
         axis = parameters.scalar(6, "<i") if len(shape) > 1 and len(scales) > 4 else 0
         if (key := (scales, zero_points, axis)) in self._quantizations:
             return self._quantizations[key]
-        offsets = struct.unpack(f"<{len(zero_points) // 8}q", zero_points) or 0
+        offsets = np.frombuffer(zero_points, np.int64) if zero_points.strip(b"\0") else 0
         floats = np.frombuffer(scales, np.float32)
         if value is not None and floats.size > 1 and not floats.all():
             return Quantization(_without_zero_scales(floats, value, axis), offsets, axis)

@@ -2,8 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -24,10 +23,10 @@ TANH = 4
 # What a quantised layer hands to a fused tanh, which is flat beyond this range.
 _TANH_INPUT = Quantization(2**-12)
 _MAX_STEPS = 200_000
+_MAX_GENERATED = 2**26
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(NamedTuple):
     """The subgraphs that an entry point reaches, and the function that lowers each kind of operator."""
 
     subgraphs: Mapping[int, Subgraph]
@@ -128,6 +127,12 @@ def stored_as(builder: Lowering, x: Tensor, declared: TensorInfo) -> Tensor:
     if x.quantization is declared.quantization or x.quantization == declared.quantization:
         return x
     return builder.add(Reinterpret(declared.dtype, declared.quantization), x)
+
+
+def generated(count: int) -> int:
+    """The size of a table that lowering is about to make, which a few bytes of a file could otherwise set freely."""
+    require(0 <= count <= _MAX_GENERATED, f"expected a table of 0 to {_MAX_GENERATED} elements, found {count}")
+    return count
 
 
 class Operation:

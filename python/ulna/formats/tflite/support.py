@@ -55,7 +55,7 @@ def load_subgraphs(file: File, entry: int, operators: Container[str]) -> dict[in
 
 
 def _interface(graph: Subgraph) -> tuple[int, ...]:
-    return graph.inputs + graph.outputs
+    return (*graph.inputs, *graph.outputs)
 
 
 def _unsupported(graph: Subgraph, operators: Container[str]) -> Iterator[str]:

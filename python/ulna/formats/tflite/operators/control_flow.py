@@ -6,7 +6,7 @@ condition that is not constant cuts the model.
 
 import itertools
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ulna.errors import InvalidArgumentError, require
 from ulna.formats.source import Lowering, ValuesNeeded
@@ -23,8 +23,7 @@ _MAX_CUT_TRIPS = 256
 _Frame = dict[int | str, Value]
 
 
-@dataclass
-class _Function:
+class _Function(NamedTuple):
     """A subgraph as a network of its own, which has no outputs yet."""
 
     network: Lowering

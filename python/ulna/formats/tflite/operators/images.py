@@ -8,7 +8,7 @@ import numpy as np
 
 from ulna.errors import InvalidArgumentError, require
 from ulna.formats.tflite.operators.custom import flexible_options
-from ulna.formats.tflite.scope import Lower, Operation
+from ulna.formats.tflite.scope import Lower, Operation, generated
 from ulna.graph.nodes import Tensor
 from ulna.layers import (
     BatchMatMul,
@@ -19,13 +19,14 @@ from ulna.layers import (
     Gather,
     Pooling,
     PoolingAlgorithm,
+    Reinterpret,
     Resize,
     ResizeMethod,
     TransposeConvolution,
     same_padding,
 )
 from ulna.layers.window import Padding
-from ulna.tensor import Shape
+from ulna.tensor import Quantization, Shape
 
 _SAME = 0
 
@@ -159,7 +160,10 @@ def _resize_bilinear(op: Operation) -> Tensor:
     coordinates = (
         Coordinates.ALIGN_CORNERS if corners else Coordinates.HALF_PIXEL if centres else Coordinates.ASYMMETRIC
     )
-    return op.add(Resize(_resized_shape(op), ResizeMethod.LINEAR, coordinates), op[0])
+    x = op[0]
+    if x.dtype.kind in "iu" and not x.quantization:  # raw pixels
+        x = op.builder.add(Reinterpret(x.dtype, Quantization(1)), x)
+    return op.add(Resize(_resized_shape(op), ResizeMethod.LINEAR, coordinates), x)
 
 
 def _resize_nearest(op: Operation) -> Tensor:
@@ -174,7 +178,7 @@ def _resize_nearest(op: Operation) -> Tensor:
     for axis in (1, 2):
         size, count = x.shape[axis], shape[axis]
         step = np.float32((size - 1) / (count - 1) if corners and count > 1 else size / count)
-        at = (np.arange(count, dtype=np.float32) + np.float32(0.5 * centres)) * step
+        at = (np.arange(generated(count), dtype=np.float32) + np.float32(0.5 * centres)) * step
         sources[axis] = np.minimum(at.astype(np.float64) + 0.5 * corners, size - 1).astype(np.int32)
     if all(np.array_equal(resize.samples(axis, x.shape[axis])[0], sources[axis]) for axis in sources):
         return op.builder.add(resize, x)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ulna.errors import InvalidArgumentError, require
-from ulna.formats.tflite.scope import Lower, Operation, stored_as
+from ulna.formats.tflite.scope import Lower, Operation, generated, stored_as
 from ulna.graph.nodes import Tensor
 from ulna.layers import (
     BinaryOperation,
@@ -37,8 +37,8 @@ def _element(op: Operation, vector: Tensor, index: int) -> Tensor:
     return op.builder.slice(vector, {0: range(index, index + 1)})
 
 
-def _count(op: Operation, size: int, like: Tensor) -> Tensor:
-    return op.constant(np.arange(size), like.dtype)
+def _count(op: Operation, size: int, like: Tensor | None = None) -> Tensor:
+    return op.constant(np.arange(generated(size)), like.dtype if like else DataType.INT32)
 
 
 def _strided_slice(op: Operation) -> Tensor:
@@ -112,7 +112,6 @@ def _embedding_lookup(op: Operation) -> Tensor:
 
 def _one_hot(op: Operation) -> Tensor:
     builder, indices, depth = op.builder, op[0], op.integer(1)
-    require(depth >= 0, f"expected a depth of 0 or more, found {depth}")
     axis = normalize_axis(op.options["axis"], indices.rank + 1)
     column = builder.reshape(indices, (*indices.shape[:axis], 1, *indices.shape[axis:]))
     classes = builder.reshape(_count(op, depth, indices), (depth,) + (1,) * (indices.rank - axis))
@@ -157,7 +156,7 @@ def _dynamic_update_slice(op: Operation) -> Tensor:
 def _with_diagonal(op: Operation, matrices: Tensor, diagonal: Tensor, rows: int, columns: int) -> Tensor:
     require(diagonal.shape[-1] == min(rows, columns), f"a diagonal of {diagonal.info} does not fit {matrices.info}")
     shape = (*diagonal.shape, 1) if rows <= columns else (*diagonal.shape[:-1], 1, columns)
-    mask = op.constant(np.eye(rows, columns, dtype=bool))
+    mask = op.builder.add(Comparison(_C.EQUAL), op.builder.reshape(_count(op, rows), (rows, 1)), _count(op, columns))
     return op.builder.add(Select(), mask, op.converted(op.builder.reshape(diagonal, shape)), op.converted(matrices))
 
 

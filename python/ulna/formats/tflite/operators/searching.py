@@ -143,7 +143,7 @@ def declare_detection_shapes(graph: Subgraph) -> None:
                 layer = _detection_layer(operator.custom_options)
                 most = layer.max_detections * layer.classes_per_detection
                 for index, shape in zip(operator.outputs, ((1, most, 4), (1, most), (1, most), (1,))):
-                    graph.tensors[index].open_shape = shape
+                    graph.tensors[index] = graph.tensors[index]._replace(open_shape=shape)
 
 
 OPERATORS: dict[str, Lower] = {
