@@ -91,14 +91,14 @@ class Reader:
         if opsets.get("", 0) > table.NEWEST_OPSET:
             self.refuse(f"opset {opsets['']}", f"the newest known is {table.NEWEST_OPSET}")
         graph = self._graph(self._model.graph, _Context(opsets), initializers)
-        for name in self._widened.keys() & graph.outputs:
-            self.refuse(f"element type {self._widened[name]}", f"output {name!r}")
         if self._refusals:
             lines = (
                 f"\n  {what} ({places[0]}{f' and {len(places) - 1} more' if places[1:] else ''})"
                 for what, places in self._refusals.items()
             )
             raise UnsupportedError("the model needs what Ulna does not support:" + "".join(lines))
+        if "" in graph.outputs or "" in graph.inputs:
+            raise ModelError("an input or output of the model has no name")
         if graph.captures:
             raise ModelError(f"tensor {graph.captures[0]!r} is used, but no input, initializer or node gives it")
         if not graph.outputs:
@@ -138,6 +138,8 @@ class Reader:
                     nodes.append(self._node(proto, name, context))
             except ModelError as error:
                 raise ModelError(f"{text(proto.op_type)!r} node {name!r}: {error}") from None
+        for name in self._widened.keys() & outputs:
+            self.refuse(f"element type {self._widened[name]}", f"output {name!r}")
         local = {""}
         for name in filter(None, defined):
             if name in local:
@@ -178,12 +180,15 @@ class Reader:
     def _node(self, proto: Message, name: str, context: _Context) -> Node:
         domain, attributes = _domain(proto), _attributes(proto, context)
         op_type = f"{domain}.{text(proto.op_type)}" if domain else text(proto.op_type)
-        inputs, outputs = _without_trailing_gaps(proto.input), _without_trailing_gaps(proto.output)
+        inputs, outputs = _without_trailing_gaps(proto.input), tuple(map(text, proto.output))
         opset = context.opsets.get(domain, 1)
 
         def refuse(what: str) -> None:
             self.refuse(f"{op_type} with {what}", f"node {name!r}")
 
+        if self._widened and op_type not in _WIDENING_READERS:
+            for widened in self._widened.keys() & inputs:
+                refuse(f"element type {self._widened[widened]}")
         operator = table.find(op_type, opset)
         if operator is None and (function := self._functions.get((domain, proto.op_type, proto.overload))):
             body = self._function(function, attributes, replace(context, prefix=f"{name}/"))
@@ -198,11 +203,8 @@ class Reader:
             operator.check_inputs(inputs)
         except UnsupportedError as error:
             refuse(str(error))
-        if len(outputs) > operator.most_outputs:
+        if any(outputs[operator.most_outputs :]):
             refuse(f"{len(outputs)} outputs")
-        if op_type not in _WIDENING_READERS:
-            for widened in self._widened.keys() & inputs:
-                refuse(f"element type {self._widened[widened]}")
         arguments = operator.bind(values, refuse)
         captures = (name for value in values.values() if isinstance(value, Graph) for name in value.captures)
         flags = operator.takes_any_value, operator.takes_quantized

@@ -11,7 +11,7 @@ from ulna.graph.nodes import Tensor
 from ulna.tensor import Array
 
 # Operators check what users get wrong. These are what a file that breaks the standard's other rules runs into.
-_MALFORMED = (ArithmeticError, LookupError, MemoryError, ValueError)
+_MALFORMED = (ArithmeticError, LookupError, MemoryError, TypeError, ValueError)
 
 
 def tensors_in(values: Iterable[Value]) -> Iterator[Tensor]:
@@ -115,7 +115,7 @@ class Scope(Algebra):
         results = node.lower(self, *inputs, **node.attributes)
         if not isinstance(results, tuple):
             results = (results,)
-        if len(results) < len(node.outputs):
+        if any(node.outputs[len(results) :]):
             raise InvalidArgumentError(f"it has {len(node.outputs)} outputs, but gives {len(results)}")
         for name, y in zip(node.outputs, results):
             if name:

@@ -87,7 +87,8 @@ class Operator:
 def _converted(value: Any, annotation: Any) -> Any:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (types.UnionType, typing.Union):
-        return _converted(value, arguments[0])
+        undefined_type = arguments[0] == DType and isinstance(value, int) and not value
+        return None if undefined_type else _converted(value, arguments[0])
     if annotation == DType:
         return element_type(_converted(value, int))
     if origin is Literal:

@@ -4,8 +4,6 @@ import functools
 import math
 from typing import Literal
 
-import numpy as np
-
 from ulna import layers
 from ulna.errors import UnsupportedError
 from ulna.formats.onnx.scope import Scope
@@ -165,8 +163,9 @@ def selu(s: Scope, x: Tensor, *, alpha: float = 1.6732632423543772, gamma: float
 
 @operator("Celu")
 def celu(s: Scope, x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    negative = s.mul(expm1(s, s.div(x, alpha)), alpha) if alpha < 0 else s.mul(elu(s, s.div(x, alpha)), alpha)
-    return s.select(s.compare(x, "greater", 0), x, negative)
+    if alpha > 0:
+        return s.mul(elu(s, s.div(x, alpha)), alpha)
+    return s.select(s.compare(x, "greater", 0), x, s.mul(expm1(s, s.div(x, alpha)), alpha))
 
 
 @operator("HardSigmoid")
@@ -238,4 +237,4 @@ def expm1(s: Scope, x: Tensor) -> Tensor:
 def log1p(s: Scope, x: Tensor) -> Tensor:
     """Near 0, where 1 + x rounds, it is 2 atanh(x / (x + 2))."""
     near_zero = s.mul(s.unary("arctanh", s.div(x, s.add(x, 2))), 2)
-    return s.select(s.compare(s.unary("abs", x), "less", np.array(0.5)), near_zero, s.unary("log", s.add(x, 1)))
+    return s.select(s.compare(s.unary("abs", x), "less", 0.5), near_zero, s.unary("log", s.add(x, 1)))

@@ -80,12 +80,14 @@ def gather_elements(s: Scope, x: Tensor, indices: Tensor, *, axis: int = 0) -> T
 def _scatter(
     s: Scope, layer: Callable[[ScatterReduction], layers.Descriptor], reduction: Reduction, *inputs: Tensor
 ) -> Tensor:
-    x, indices, updates = inputs
-    y = s.layer(layer(ScatterReduction["ADD" if reduction == "mean" else reduction.upper()]), *inputs)
     if reduction != "mean":
-        return y
-    ones = s.full(x.shape, 1, x.dtype), indices, s.full(updates.shape, 1, x.dtype)
-    return s.div(y, s.layer(layer(ScatterReduction.ADD), *ones))
+        return s.layer(layer(ScatterReduction[reduction.upper()]), *inputs)
+    x, indices, updates = inputs
+    wide = max(x.dtype, DataType.FLOAT32) if x.dtype.kind == "f" else DataType.INT64
+    sums = s.layer(layer(ScatterReduction.ADD), s.cast(x, wide), indices, s.cast(updates, wide))
+    counts = s.layer(layer(ScatterReduction.ADD), s.full(x.shape, 1, wide), indices, s.full(updates.shape, 1, wide))
+    division = layers.BinaryOperation.DIV if x.dtype.kind == "f" else layers.BinaryOperation.FLOOR_DIV
+    return s.cast(s.binary(division, sums, counts), x.dtype)
 
 
 @operator("Scatter", "ScatterElements")

@@ -95,7 +95,7 @@ def layer_normalization(
 ) -> Outputs:
     axes = _axes_from(axis, x)
     y = normalize(s, x, axes, epsilon, scale, bias)
-    if len(s.node.outputs) == 1:
+    if not any(s.node.outputs[1:]):
         return (y,)
     x = s.cast(x, DataType.FLOAT32)
     mean = s.reduce("mean", x, axes)

@@ -41,8 +41,13 @@ def _pool(
 
 
 def average(s: Scope, x: Tensor, window: Window, ceil_mode: bool, count_padding: bool, **output: Any) -> Tensor:
+    """The standard's reference counts ceil_mode's overhang as padding, while PyTorch and ONNX Runtime do not.
+
+    Models must give what they were trained to, so it is counted only in dilated windows, which PyTorch lacks.
+    """
     rounded = _rounded_up(window, x.shape[2:], ceil_mode)
-    return _pool(s, PoolingAlgorithm.AVERAGE, x, rounded, window.padding if count_padding else (), **output)
+    counted = (rounded if max(window.dilations) > 1 else window).padding if count_padding else ()
+    return _pool(s, PoolingAlgorithm.AVERAGE, x, rounded, counted, **output)
 
 
 @operator("AveragePool")

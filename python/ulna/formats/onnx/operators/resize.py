@@ -83,7 +83,9 @@ def resize(
     method = _NEAREST[nearest_mode] if mode == "nearest" else ResizeMethod.LINEAR
     exact = all(size * ratio == length for size, ratio, length in zip(x.shape, ratios, shape))
     coordinates = _COORDINATES.get(coordinate_transformation_mode, Coordinates.HALF_PIXEL)
-    descriptor = layers.Resize(shape, method, coordinates, () if exact else ratios)
+    descriptor = layers.Resize(
+        shape, method, coordinates, () if exact or coordinates is Coordinates.ALIGN_CORNERS else ratios
+    )
     if not math.prod(shape) or (mode == "nearest" and not crops):
         return s.layer(descriptor, x)
 
