@@ -33,3 +33,46 @@ class Call:
         commits: list[tuple[Array, Array]],
     ) -> None: ...
     def run(self, inputs: object) -> dict[str, Array] | None: ...
+
+class ClDevice:
+    name: str
+    kind: str
+    version: str
+    driver: str
+    platform: str
+    platform_version: str
+    shares_memory: bool
+    largest_buffer: int
+    def check_process(self) -> None:
+        """Raises BackendError in a process that was forked after OpenCL started."""
+
+def cl_devices(library: str) -> tuple[list[ClDevice], list[str]]:
+    """Loads a library, and returns its usable devices and what went wrong with any others."""
+
+class ClContext:
+    def __init__(self, device: ClDevice) -> None: ...
+
+class ClQueue:
+    def __init__(self, context: ClContext) -> None: ...
+
+class ClBuffer:
+    def __init__(self, context: ClContext, size: int) -> None: ...
+    @staticmethod
+    def constant(context: ClContext, contents: Array) -> ClBuffer: ...
+
+class ClProgram:
+    @staticmethod
+    def from_source(context: ClContext, source: str, options: str) -> ClProgram: ...
+    @staticmethod
+    def from_binary(context: ClContext, binary: bytes, options: str) -> ClProgram: ...
+    def binary(self) -> bytes: ...
+
+class ClLaunchList:
+    def __init__(self, queue: ClQueue) -> None: ...
+    def add_upload(self, buffer: ClBuffer, offset: int, size: int, slot: int, slot_offset: int) -> None: ...
+    def add_download(self, buffer: ClBuffer, offset: int, size: int, slot: int, slot_offset: int) -> None: ...
+    def add_launch(
+        self, program: ClProgram, arguments: list[ClBuffer | bytes], count: int, group: int, cooperative: bool
+    ) -> None: ...
+    def run(self, slots: list[Array], timed: bool) -> list[tuple[int, int]]:
+        """If `timed`, returns when each launch began and ended, in nanoseconds on the device's clock."""

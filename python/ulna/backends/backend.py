@@ -7,11 +7,11 @@ from typing import ClassVar
 
 from ulna import _native
 from ulna.backends.context import LoadContext
+from ulna.backends.handles import PlannedTensorHandle, SlotTable, TensorHandle
 from ulna.backends.queue import QueueDescriptor, WorkloadInfo
 from ulna.backends.workload import Workload
 from ulna.graph.builder import Builder
-from ulna.graph.nodes import Layer
-from ulna.tensor import Array
+from ulna.graph.nodes import Layer, Tensor
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,24 @@ class Program(ABC):
     native: _native.Program | None = None
 
     @abstractmethod
-    def run(self, slots: list[Array]) -> None:
+    def run(self, slots: SlotTable) -> None:
         """Runs on the working memory with this slot table, and records events if a profiler is active."""
+
+
+class OwnMemory(ABC):
+    """Where a backend keeps the tensors of one loaded network, when that is not in the host's memory."""
+
+    @abstractmethod
+    def handle(self, layer: Layer, tensor: Tensor, host: PlannedTensorHandle) -> TensorHandle:
+        """The handle for a layer's tensor. `host` is where other backends and the caller leave it or look for it."""
 
 
 class Backend(ABC):
     id: ClassVar[str]
     #: Whether the memory plan may drop this backend's layers that only view their input, such as reshapes.
     elides_views: ClassVar[bool] = False
+    #: Whether it keeps tensors in memory of its own, and so implements `plan_own_memory`.
+    has_own_memory: ClassVar[bool] = False
 
     def availability(self) -> Support:
         return Support(True)
@@ -50,6 +60,10 @@ class Backend(ABC):
 
     def rewrite(self, network: Builder, context: LoadContext) -> None:  # noqa: B027
         """May replace layers whose `backend` is this one's id with others, and must set `backend` on those."""
+
+    def plan_own_memory(self, layers: Sequence[Layer], results: Sequence[Tensor], context: LoadContext) -> OwnMemory:
+        """`layers` are those of every backend, in the order in which they run."""
+        raise NotImplementedError
 
     @abstractmethod
     def create_workload(self, data: QueueDescriptor, info: WorkloadInfo) -> Workload: ...

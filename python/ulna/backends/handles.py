@@ -1,9 +1,10 @@
 """Tensor handles: how a workload reaches a tensor's memory."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from ulna.errors import InvalidArgumentError
 from ulna.graph.memory_plan import ALIGNMENT
 from ulna.graph.nodes import Tensor
 from ulna.tensor import Array, TensorInfo
+
+T = TypeVar("T")
 
 
 def aligned_bytes(size: int) -> Array:
@@ -69,14 +72,33 @@ class ConstantTensorHandle(TensorHandle):
         return nullcontext(self.array)
 
 
+class SlotTable(list[Array]):
+    """The buffers of one working memory, and whatever backends keep with it, such as device memory."""
+
+    def __init__(self, buffers: Iterable[Array]) -> None:
+        super().__init__(buffers)
+        self._attached: dict[Hashable, Any] = {}
+
+    def attached(self, key: Hashable, make: Callable[[], T]) -> T:
+        """The object for `key`, made on first use."""
+        value: T | None = self._attached.get(key)
+        if value is None:
+            value = self._attached[key] = make()
+        return value
+
+
 class PlannedTensorHandle(TensorHandle):
     """A place in a working memory: an offset into one of the buffers in its slot table."""
 
-    def __init__(self, info: TensorInfo, slots: list[Array], slot: int, offset: int) -> None:
+    def __init__(self, info: TensorInfo, slots: SlotTable, slot: int, offset: int) -> None:
         super().__init__(info)
-        self._slots = slots
+        self.slots = slots
         self.slot = slot
         self.offset = offset
 
+    def within(self, slots: SlotTable) -> "PlannedTensorHandle":
+        """The same place in another working memory."""
+        return PlannedTensorHandle(self.info, slots, self.slot, self.offset)
+
     def map(self) -> AbstractContextManager[Array]:
-        return nullcontext(np.ndarray(self.info.shape, self.info.dtype, self._slots[self.slot], self.offset))
+        return nullcontext(np.ndarray(self.info.shape, self.info.dtype, self.slots[self.slot], self.offset))

@@ -13,6 +13,7 @@ _ENTRY_POINT_GROUP = "ulna.backends"
 _BUILT_IN = {
     "CpuAcc": "ulna.backends.cpu:CpuBackend",
     "CpuRef": "ulna.backends.reference:RefBackend",
+    "GpuAcc": "ulna.backends.opencl:ClBackend",
 }
 
 

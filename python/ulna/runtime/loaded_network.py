@@ -1,7 +1,7 @@
 """An optimised network with its workloads made and its memory planned."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from ulna import _native
 from ulna.backends import (
+    Backend,
     ConstantTensorHandle,
     ExecutionData,
     Program,
@@ -17,12 +18,12 @@ from ulna.backends import (
     Workload,
     WorkloadInfo,
 )
-from ulna.backends.handles import PlannedTensorHandle, aligned_bytes
+from ulna.backends.handles import PlannedTensorHandle, SlotTable, aligned_bytes
 from ulna.backends.queue import queue_descriptor
 from ulna.backends.workload import DebugCallback
 from ulna.errors import InvalidArgumentError
 from ulna.graph.memory_plan import ARENA, plan_memory
-from ulna.graph.nodes import Tensor
+from ulna.graph.nodes import Layer, Tensor
 from ulna.optimizer import OptimizedNetwork
 from ulna.profiling import current_profiler
 from ulna.runtime.arrays import input_arrays
@@ -35,19 +36,23 @@ class WorkingMemory:
 
     def __init__(self, owner: "LoadedNetwork", slots: list[Array]) -> None:
         self._owner = owner
-        self._slots = slots
+        self._slots = SlotTable(slots)
         self._execution_data: dict[int, ExecutionData] = {}
 
     def _data_for(self, workload: Workload) -> ExecutionData:
         def here(handle: TensorHandle) -> TensorHandle:
-            if isinstance(handle, PlannedTensorHandle):
-                return PlannedTensorHandle(handle.info, self._slots, handle.slot, handle.offset)
-            return handle
+            return handle.within(self._slots) if isinstance(handle, PlannedTensorHandle) else handle
 
         if workload.guid not in self._execution_data:
             memory = WorkingMemDescriptor([*map(here, workload.data.inputs)], [*map(here, workload.data.outputs)])
             self._execution_data[workload.guid] = ExecutionData(memory)
         return self._execution_data[workload.guid]
+
+
+def _may_elide(layer: Layer, backends: Mapping[str, Backend]) -> bool:
+    """A layer that reads from a device stays, so that the device's tensor has reached the host before its next use."""
+    producers = (x.producer for x in layer.inputs if x.producer)
+    return backends[layer.backend].elides_views and not any(backends[p.backend].has_own_memory for p in producers)
 
 
 class LoadedNetwork:
@@ -56,7 +61,7 @@ class LoadedNetwork:
         self.placement = optimized.placement
         self.inputs = {name: x.info for name, x in network.inputs.items()}
         self.outputs = {name: y.info for name, y in network.outputs.items()}
-        self.memory_plan = plan_memory(network, lambda layer: backends[layer.backend].elides_views)
+        self.memory_plan = plan_memory(network, lambda layer: _may_elide(layer, backends))
 
         self._state = state or State()
         self._cells = [self._state.cell(name, variable) for name, variable in network.variables.items()]
@@ -84,15 +89,23 @@ class LoadedNetwork:
         variables, commits = [c.current for c in self._cells], [(c.next, c.current) for c in self._assigned]
         return _native.Call(program.native, threads, inputs, variables, outputs, commits).run
 
-    def _create_workloads(self, optimized: OptimizedNetwork, slots: list[Array]) -> list[Workload]:
-        def handle(tensor: Tensor) -> TensorHandle:
+    def _create_workloads(self, optimized: OptimizedNetwork, slots: SlotTable) -> list[Workload]:
+        own_memories = {
+            backend_id: backend.plan_own_memory(self.memory_plan.layers, optimized.network.results, optimized.context)
+            for backend_id, backend in optimized.backends.items()
+            if backend.has_own_memory
+        }
+
+        def handle(layer: Layer, tensor: Tensor) -> TensorHandle:
             if tensor.is_constant:
                 return ConstantTensorHandle(tensor, optimized.context)
-            return PlannedTensorHandle(tensor.info, slots, *self.memory_plan.locations[tensor])
+            host = PlannedTensorHandle(tensor.info, slots, *self.memory_plan.locations[tensor])
+            return own_memories[layer.backend].handle(layer, tensor, host) if layer.backend in own_memories else host
 
         workloads = []
         for layer in self.memory_plan.layers:
-            data = queue_descriptor(layer.descriptor, [*map(handle, layer.inputs)], [*map(handle, layer.outputs)])
+            inputs, outputs = [handle(layer, x) for x in layer.inputs], [handle(layer, y) for y in layer.outputs]
+            data = queue_descriptor(layer.descriptor, inputs, outputs)
             info = WorkloadInfo(layer.input_infos, layer.output_infos, layer.name, optimized.context)
             workloads.append(optimized.backends[layer.backend].create_workload(data, info))
         for workload in workloads:

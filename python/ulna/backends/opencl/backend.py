@@ -1,0 +1,96 @@
+"""What GpuAcc takes, and how it fuses layers."""
+
+from collections.abc import Sequence
+
+from ulna.backends import (
+    AdditionQueueDescriptor,
+    Backend,
+    LoadContext,
+    Program,
+    QueueDescriptor,
+    Support,
+    Workload,
+    WorkloadInfo,
+)
+from ulna.backends.opencl.device import current_device
+from ulna.backends.opencl.kernel import Declined, Operand, Site, accept
+from ulna.backends.opencl.memory import Arena
+from ulna.backends.opencl.plans import plan_layer
+from ulna.backends.opencl.plans.fused import Fused, Stage
+from ulna.backends.opencl.workloads import BACKEND_ID, ClAdditionWorkload, ClProgram, ClWorkload
+from ulna.errors import BackendError
+from ulna.graph.builder import Builder
+from ulna.graph.nodes import Layer, Tensor
+from ulna.layers import Descriptor, ElementwiseBinary, Quantize
+from ulna.layers.activation import Pointwise
+from ulna.layers.weighted import Weighted
+from ulna.tensor import DataType
+
+# Enough for a residual and an activation. Longer epilogues are rare, and each is another program to build.
+_MOST_STAGES = 3
+
+
+def _can_run(descriptor: Descriptor, inputs: Sequence[Tensor], output: Tensor) -> Support:
+    """Builds the kernels too, so that one which a driver's compiler rejects makes its layer fall back."""
+    tensors = [*inputs, output]
+    operands = [Operand(index, x.info, x.dtype, x if x.is_constant else None) for index, x in enumerate(tensors)]
+    try:
+        device = current_device()
+        for x in tensors:
+            accept(x.info.nbytes <= device.largest_tensor, f"{x.info} is too large for the device")
+        for kernel in plan_layer(descriptor, Site(operands[:-1], operands[-1])):
+            device.program(kernel.source)
+    except (Declined, BackendError) as reason:
+        return Support(False, str(reason))
+    return Support(True)
+
+
+def _fuse_into(layer: Layer, position: int, network: Builder) -> bool:
+    """Makes an elementwise layer the end of the kernel that writes its input at `position`, if that can be done."""
+    x = layer.inputs[position]
+    head = x.producer
+    if not head or head.backend != BACKEND_ID or not network.sole_consumer(x) or x.shape != layer.output.shape:
+        return False
+    first = Stage(head.descriptor, len(head.inputs), None, x.info)
+    stages = head.descriptor.stages if isinstance(head.descriptor, Fused) else (first,)
+    others = [*layer.inputs[:position], *layer.inputs[position + 1 :]]
+    has_epilogue = isinstance(stages[0].layer, Weighted if others else Weighted | ElementwiseBinary)
+    # A float16 tensor would have to be rounded between the stages.
+    if not has_epilogue or len(stages) == _MOST_STAGES or not (x.quantization or x.dtype == DataType.FLOAT32):
+        return False
+    fused = Fused((*stages, Stage(layer.descriptor, len(others), position, layer.output.info)))
+    if not _can_run(fused, head.inputs + others, layer.output):
+        return False
+    network.rewrite(layer, fused, head.inputs + others, name=head.name)
+    return True
+
+
+class ClBackend(Backend):
+    id = BACKEND_ID
+    has_own_memory = True
+
+    def availability(self) -> Support:
+        try:
+            current_device()
+        except BackendError as error:
+            return Support(False, str(error))
+        return Support(True)
+
+    def supports(self, layer: Layer) -> Support:
+        return _can_run(layer.descriptor, layer.inputs, layer.output)
+
+    def rewrite(self, network: Builder, context: LoadContext) -> None:
+        for layer in network.layers:
+            if layer.backend == BACKEND_ID and isinstance(layer.descriptor, Pointwise | ElementwiseBinary | Quantize):
+                for position in reversed(range(len(layer.inputs))):
+                    if _fuse_into(layer, position, network):
+                        break
+
+    def plan_own_memory(self, layers: Sequence[Layer], results: Sequence[Tensor], context: LoadContext) -> Arena:
+        return Arena(current_device(), BACKEND_ID, layers, results, context.fp16)
+
+    def create_workload(self, data: QueueDescriptor, info: WorkloadInfo) -> Workload:
+        return (ClAdditionWorkload if isinstance(data, AdditionQueueDescriptor) else ClWorkload)(data, info)
+
+    def join(self, workloads: Sequence[Workload]) -> Program:
+        return ClProgram([workload for workload in workloads if isinstance(workload, ClWorkload)])

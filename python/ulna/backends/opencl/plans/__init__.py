@@ -1,0 +1,76 @@
+"""From a layer to the kernels that compute it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ulna import layers
+from ulna.backends.opencl.kernel import Declined, Kernel, Operand, Site, accept, accept_real
+from ulna.backends.opencl.plans import elementwise, movement, rows, windows
+from ulna.backends.opencl.plans.formulas import apply
+from ulna.backends.opencl.plans.fused import Fused
+from ulna.tensor import Shape
+
+_PLANS: dict[type, Callable[[Any, Site], list[Kernel]]] = {
+    layers.Activation: elementwise.elementwise,
+    layers.ArgMinMax: rows.arg_min_max,
+    layers.BroadcastTo: movement.broadcast_to,
+    layers.Concat: movement.concat,
+    layers.Convolution: windows.convolution,
+    layers.DepthwiseConvolution: windows.depthwise,
+    layers.Dequantize: elementwise.dequantize,
+    layers.ElementwiseBinary: elementwise.elementwise,
+    layers.ElementwiseUnary: elementwise.elementwise,
+    layers.Fill: movement.fill,
+    layers.FullyConnected: windows.convolution,
+    layers.Normalization: rows.normalization,
+    layers.Pad: movement.pad,
+    layers.Pooling: windows.pooling,
+    layers.Quantize: elementwise.quantize,
+    layers.Reduce: rows.reduce,
+    layers.Reinterpret: movement.reshape,
+    layers.Reshape: movement.reshape,
+    layers.Resize: movement.resize,
+    layers.Softmax: rows.softmax,
+    layers.StridedSlice: movement.strided_slice,
+    layers.Transpose: movement.transpose,
+    layers.TransposeConvolution: windows.convolution,
+}
+
+
+def plan_layer(layer: layers.Descriptor, site: Site) -> list[Kernel]:
+    """The launches that compute a layer, in order. Raises Declined if there are none that do."""
+    if isinstance(layer, Fused):
+        return _plan_fused(layer, site)
+    if type(layer) not in _PLANS:
+        raise Declined(f"it has no kernel for {layer.kind}")
+    if not site.output.info.size:
+        return []
+    takes_empty = isinstance(layer, layers.Concat | layers.Fill)
+    accept(takes_empty or all(x.info.size for x in site.inputs), "an input is empty")
+    return _PLANS[type(layer)](layer, site)
+
+
+def _plan_fused(layer: Fused, site: Site) -> list[Kernel]:
+    (head, head_inputs), *tail = layer.split(site.inputs)
+    y, info = site.output, head.output
+    accept(y.info.size, "it is empty")
+    accept_real(y.info)
+    (kernel,) = plan_layer(head.layer, Site(head_inputs, replace(y, info=info), site.fp16))
+    for stage, own in tail:
+        values = stage.arguments([_epilogue_operand(kernel, x, y.info.shape) for x in own], "v")
+        apply(kernel, stage.layer, values, stage.arguments([x.info for x in own], info), stage.output)
+        info = stage.output
+    kernel.write(y)
+    return [kernel]
+
+
+def _epilogue_operand(kernel: Kernel, x: Operand, shape: Shape) -> str:
+    """The kernels of weighted layers give their epilogue an `index` and a `channel`."""
+    name = kernel.unique("operand")
+    if x.info.shape == shape:
+        return f"{kernel.read(name, x)}(index)"
+    if x.info.size == 1:
+        return f"(real)({kernel.read(name, x, lanes=1)}(0))"
+    accept(x.info.size == x.info.shape[-1] == shape[-1], "an epilogue cannot broadcast this way")
+    return f"{kernel.read(name, x)}(channel)"
