@@ -9,7 +9,8 @@ from onnx_format.models import case, const, floats, integers
 
 SHAPES = [(), (0, 3), (2, 1, 19)]
 BROADCASTS = [((), ()), ((1, 4, 6, 3), ()), ((), (1, 8, 1)), ((1, 4, 4, 3, 2), (1, 4, 4, 1, 2)), ((0, 3), (3,))]
-UNARY = "Abs Neg Sign Exp Floor Ceil Round Erf Sin Cos Atan Sinh Cosh Asinh Sigmoid Tanh Relu Softplus Softsign HardSwish Mish Gelu Identity IsNaN IsInf"
+UNARY = """Abs Neg Sign Exp Floor Ceil Round Erf Sin Cos Atan Sinh Cosh Asinh Sigmoid Tanh Relu Softplus Softsign
+    HardSwish Mish Gelu Identity IsNaN IsInf"""
 REDUCTIONS = "Sum Mean Max Min Prod L1 L2 SumSquare LogSum LogSumExp"
 
 
