@@ -56,7 +56,7 @@ GRAPHS = {
     ),
     "counted loop that stacks": (
         """g (float[2, 3] x, int64 n) => (float[2, 3] y, float[?, 2, 3] all) {
-            y, all = Loop(n, "", x) <body = b (int64 i, bool c, float[2, 3] v) => (bool d, float[2, 3] w, float[2, 3] u) {
+            y, all = Loop(n, "", x) <body = b (int64 i, bool c, float[2, 3] v) => (bool d, w, float[2, 3] u) {
                 d = Identity(c) w = Add(v, x) u = Neg(w)
             }>
         }""",
@@ -130,7 +130,9 @@ GRAPHS = {
         False,
     ),
     "computed reshape": (
-        """g (float[2, 3] x, int64[2] shape) => (float[?, ?] y) { a = Reshape(x, shape) b = Reshape(x, shape) y = Mul(a, b) }""",
+        """g (float[2, 3] x, int64[2] shape) => (float[?, ?] y) {
+            a = Reshape(x, shape) b = Reshape(x, shape) y = Mul(a, b)
+        }""",
         [{"x": floats(2, 3), "shape": np.array(shape)} for shape in ([3, 2], [1, -1], [3, 2])],
         False,
     ),

@@ -12,6 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 import ulna
 from onnx_format.models import floats, parse
 from ulna import formats
+from ulna.formats.onnx import OnnxSource
 
 WEIGHTS = floats(40, 50)
 
@@ -161,7 +162,8 @@ def test_a_model_and_its_data_may_both_be_links_into_a_store(tmp_path):
     (store / "m.data").rename(store / "2")
     (snapshot / "m.onnx").symlink_to(store / "1")
     (snapshot / "m.data").symlink_to(store / "2")
-    assert_is_linear(snapshot / "m.onnx")
+    source = OnnxSource((snapshot / "m.onnx").read_bytes(), snapshot, store)
+    np.testing.assert_array_equal(source.lower({"x": (1, 40)}, outputs=["w"]).outputs["w"].value, WEIGHTS)
 
 
 def test_all_that_is_unsupported_is_in_one_message_even_with_open_shapes():
@@ -171,7 +173,8 @@ def test_all_that_is_unsupported_is_in_one_message_even_with_open_shapes():
         d = Pad<mode = "mirror">(b, b)
         e = Cast<to = 17>(d)
         f = QuantizeLinear(x, x, narrow)
-        y = If(c) <then_branch = t () => (float[N] r) { r = local.Hidden(x) }, else_branch = u () => (float[N] r) { r = Frobnicate(x) }>
+        y = If(c) <then_branch = t () => (float[N] r) { r = local.Hidden(x) },
+                   else_branch = u () => (float[N] r) { r = Frobnicate(x) }>
     }""")
     with pytest.raises(ulna.UnsupportedError) as refusal:
         ulna.load(model.SerializeToString())

@@ -230,7 +230,7 @@ def pooling():
 def sampling():
     x = floats(1, 2, 5, 7)
     targets = [
-        (None, const([1.0, 1.0, 2.5, 0.6])),
+        (None, const([1.0, 1.0, 2.5, 0.65])),
         (None, None, const([1, 2, 3, 11])),
         (None, None, const([1, 2, 1, 14])),
     ]

@@ -79,7 +79,9 @@ def test_weights_of_another_type(weights, widening, engine):
 
 
 def test_a_fill_follows_the_input_shape(engine):
-    graph = "g (float[?, ?] x) => (float[?, ?] y) { s = Shape(x) f = ConstantOfShape<value = float[1] {1.5}>(s) y = Add(x, f) }"
+    graph = """g (float[?, ?] x) => (float[?, ?] y) {
+        s = Shape(x) f = ConstantOfShape<value = float[1] {1.5}>(s) y = Add(x, f)
+    }"""
     model = load_model(parse(graph).SerializeToString(), engine)
     for x in (iota(2, 3), iota(4, 1)):
         np.testing.assert_array_equal(model.run(x)["y"], x + 1.5)

@@ -91,7 +91,6 @@ def qlinear():
             ("AveragePool", (*x, *y), {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1], "count_include_pad": 1}),
             ("AveragePool", (*x, *y), {"kernel_shape": [2, 2], "channels_last": 1}),
             ("Concat", (*y, *x, *other), {"axis": 1}),
-            ("Where", (floats(6) > 0, *x, *other, *y), {}),
         ]:
             example = case(f"com.microsoft.QLinear{name}", *inputs, steps=1, **attributes)
             if name == "Softmax":
@@ -103,6 +102,12 @@ def qlinear():
 @pytest.mark.parametrize("example", [*conversions(), *products(), *qlinear()], ids=str)
 def test_agrees_with_onnx_runtime(example, engine):
     example.check(engine)
+
+
+def test_qlinear_where(engine):
+    """By hand, since ONNX Runtime crashes on it."""
+    a, b = (U8([14, 18]), *parameters(0.5, 10)), (U8([3, 200]), *parameters(2, 0))
+    case("com.microsoft.QLinearWhere", np.array([True, False]), *a, *b, *parameters(1, 5)).check(engine, [U8([7, 255])])
 
 
 def test_quantisation_never_leaks_into_plain_integer_operators(engine):

@@ -4,7 +4,6 @@ import graphlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,15 @@ from ulna.formats.onnx import table
 from ulna.formats.onnx.graph import Graph, Node
 from ulna.formats.onnx.operators import call_function
 from ulna.formats.onnx.schema import Message
-from ulna.formats.onnx.tensors import WIDENED, element_type, read_only, read_sparse_tensor, read_tensor, type_name
+from ulna.formats.onnx.tensors import (
+    WIDENED,
+    Folders,
+    element_type,
+    read_only,
+    read_sparse_tensor,
+    read_tensor,
+    type_name,
+)
 from ulna.tensor import Array, TensorInfo
 
 _MAX_NESTING = 32
@@ -74,9 +81,9 @@ class _Context:
 
 
 class Reader:
-    def __init__(self, model: Message, folder: Path | None) -> None:
+    def __init__(self, model: Message, folders: Folders) -> None:
         self._model = model
-        self._folder = folder
+        self._folders = folders
         self._functions = {(_domain(f), f.name, f.overload): f for f in model.functions}
         self._function_nodes = 0
         self._widened: dict[str, str] = {}
@@ -152,10 +159,10 @@ class Reader:
     def _tensor(self, name: str, proto: Message, raw: memoryview | None = None) -> Array:
         try:
             if not hasattr(proto, "data_type"):
-                return read_sparse_tensor(proto, self._folder)
+                return read_sparse_tensor(proto, self._folders)
             if proto.data_type in WIDENED:
                 self._widened[name] = type_name(proto.data_type)
-            return read_tensor(proto, self._folder, raw)
+            return read_tensor(proto, self._folders, raw)
         except UnsupportedError as error:
             self.refuse(str(error), f"tensor {name!r}")
             return _PLACEHOLDER

@@ -15,11 +15,14 @@ from ulna.tensor import DataType
 
 
 class OnnxSource(Source):
-    """`folder` is where external data may be read from."""
+    """External data is read from under `folder`.
 
-    def __init__(self, data: bytes, folder: Path | None) -> None:
+    If the file was opened through a link, `real_folder` is where it really is, and links to data may lead there too.
+    """
+
+    def __init__(self, data: bytes, folder: Path | None, real_folder: Path | None = None) -> None:
         model, initializers = parse_model(data)
-        reader = Reader(model, folder)
+        reader = Reader(model, (folder, real_folder or folder) if folder else ())
         constants = {tensor.name for tensor, _ in initializers} | {
             s.values.name for s in model.graph.sparse_initializer
         }

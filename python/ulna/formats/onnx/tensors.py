@@ -2,12 +2,16 @@
 
 import math
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from ulna.errors import ModelError, UnsupportedError
 from ulna.formats.onnx.schema import Message, messages
 from ulna.tensor import Array, DataType, DType
+
+#: The folder that external data is looked for in, then any other that links from there may lead to.
+Folders: TypeAlias = tuple[Path, ...]
 
 _TYPES: dict[int, DType] = {
     1: DataType.FLOAT32,
@@ -46,27 +50,27 @@ def element_type(code: int) -> DType:
     return _TYPES[code]
 
 
-def read_tensor(proto: Message, folder: Path | None, raw: memoryview | None = None) -> Array:
+def read_tensor(proto: Message, folders: Folders, raw: memoryview | None = None) -> Array:
     """A read-only array, which is a view of `raw` if that is large."""
     shape, code = _shape(proto), proto.data_type
     count = math.prod(shape)
     if code in _PACKED:
         bits, dtype = _PACKED[code]
-        packed = _elements(proto, DataType.UINT8, -(-count * bits // 8), folder, raw)
+        packed = _elements(proto, DataType.UINT8, -(-count * bits // 8), folders, raw)
         # Shifting each field to the top of its byte and back extends the sign of a signed type.
         tops = packed[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
         array = (tops.view(dtype) >> (8 - bits)).ravel()[:count]
     elif code == _BFLOAT16:
-        array = (_elements(proto, DataType.UINT16, count, folder, raw).astype(np.uint32) << 16).view(np.float32)
+        array = (_elements(proto, DataType.UINT16, count, folders, raw).astype(np.uint32) << 16).view(np.float32)
     elif element_type(code) == DataType.BOOL:
-        array = _elements(proto, DataType.UINT8, count, folder, raw) != 0
+        array = _elements(proto, DataType.UINT8, count, folders, raw) != 0
     else:
-        array = _elements(proto, element_type(code), count, folder, raw)
+        array = _elements(proto, element_type(code), count, folders, raw)
     return read_only(array.reshape(shape))
 
 
-def read_sparse_tensor(proto: Message, folder: Path | None) -> Array:
-    values, indices = read_tensor(proto.values, folder), read_tensor(proto.indices, folder)
+def read_sparse_tensor(proto: Message, folders: Folders) -> Array:
+    values, indices = read_tensor(proto.values, folders), read_tensor(proto.indices, folders)
     shape = _shape(proto)
     if math.prod(shape) > _MAX_SPARSE_ELEMENTS:
         raise ModelError(f"sparse tensor {proto.values.name!r} has over {_MAX_SPARSE_ELEMENTS} elements")
@@ -90,10 +94,10 @@ def _shape(proto: Message) -> tuple[int, ...]:
     return shape
 
 
-def _elements(proto: Message, dtype: DType, count: int, folder: Path | None, raw: bytes | memoryview | None) -> Array:
+def _elements(proto: Message, dtype: DType, count: int, folders: Folders, raw: bytes | memoryview | None) -> Array:
     size = count * dtype.itemsize
     if proto.data_location == proto.EXTERNAL:
-        raw = _external_data(proto, size, folder)
+        raw = _external_data(proto, size, folders)
     elif raw is None and proto.HasField("raw_data"):
         raw = proto.raw_data
     if raw is None:
@@ -109,16 +113,16 @@ def _elements(proto: Message, dtype: DType, count: int, folder: Path | None, raw
     return array.copy() if size <= _COPIED_BYTES else array
 
 
-def _external_data(proto: Message, size: int, folder: Path | None) -> bytes:
+def _external_data(proto: Message, size: int, folders: Folders) -> bytes:
     entries = {entry.key: entry.value for entry in proto.external_data}
     location = entries.get("location", "")
     where = f"tensor {proto.name!r} is stored in {location!r}"
-    if folder is None:
+    if not folders:
         raise ModelError(f"{where}: load the model by its path, so that the file can be found beside it")
     try:
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
-        path = Path(folder, location).resolve()
-        if Path(location).is_absolute() or not path.is_relative_to(folder.resolve()):
+        path = Path(folders[0], location).resolve()
+        if Path(location).is_absolute() or not any(path.is_relative_to(own.resolve()) for own in folders):
             raise ModelError(f"{where}, which is outside the model's folder (links are followed)")
         if not path.is_file():
             raise ModelError(f"{where}, but the model's folder has no such file")

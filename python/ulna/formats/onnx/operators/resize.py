@@ -1,5 +1,6 @@
 """Resizing."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Literal
@@ -44,16 +45,14 @@ def upsample(
     mode: Literal["nearest", "linear", "bilinear"] = "nearest",
     scales: Floats = (),
 ) -> Tensor:
-    listed = listed or s.constant(scales, np.float32)
-    shrinks = (s.known(listed) < 1).any()  # these versions do not say how to round, so this follows ONNX Runtime
-    return resize(
-        s,
-        x,
-        scales=listed,
-        mode="nearest" if mode == "nearest" else "linear",
-        coordinate_transformation_mode="asymmetric",
-        nearest_mode="ceil" if shrinks else "floor",
-    )
+    """These versions do not say how to round. ONNX Runtime rounds down where an axis grows, and else up."""
+    factors = s.known(listed) if listed else np.array(scales, np.float32)
+    asymmetric = functools.partial(resize, s, coordinate_transformation_mode="asymmetric")
+    if mode != "nearest":
+        return asymmetric(x, scales=s.constant(factors), mode="linear")
+    if (factors < 1).any():
+        x = asymmetric(x, scales=s.constant(np.minimum(factors, 1)), nearest_mode="ceil")
+    return asymmetric(x, scales=s.constant(np.maximum(factors, 1)), nearest_mode="floor")
 
 
 @operator("Resize", since=11, quantized=True)
@@ -81,7 +80,7 @@ def resize(
     )
     shape, ratios = _output_shape(x.shape, axes, factors, lengths, keep_aspect_ratio_policy)
     method = _NEAREST[nearest_mode] if mode == "nearest" else ResizeMethod.LINEAR
-    exact = all(size * ratio == length for size, ratio, length in zip(x.shape, ratios, shape))
+    exact = all(np.float32(size * ratio) == length for size, ratio, length in zip(x.shape, ratios, shape))
     coordinates = _COORDINATES.get(coordinate_transformation_mode, Coordinates.HALF_PIXEL)
     descriptor = layers.Resize(
         shape, method, coordinates, () if exact or coordinates is Coordinates.ALIGN_CORNERS else ratios
