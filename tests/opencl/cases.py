@@ -8,7 +8,7 @@ import ulna
 from harness import random_array
 from ulna import Quantization, TensorInfo
 from ulna import layers as L  # noqa: N812
-from ulna.layers import BinaryOperation as B  # noqa: N817
+from ulna.layers import BinaryOperation as B
 
 FAMILIES = {}
 

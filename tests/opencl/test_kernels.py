@@ -80,7 +80,8 @@ def test_oclgrind_finds_no_bad_access_or_race(family, run_python, oclgrind):
         network, inputs = FAMILIES[{family!r}]()
         assert_matches_reference(network, Engine("GpuAcc"), inputs, fuse={family == "epilogues"})
         for workload in load_network(network, Engine("GpuAcc"), fuse={family == "epilogues"}).workloads:
-            handles = ([*map(ClTensorHandle, infos)] for infos in (workload.info.input_infos, workload.info.output_infos))
+            info = workload.info
+            handles = ([*map(ClTensorHandle, infos)] for infos in (info.input_infos, info.output_infos))
             workload.execute_async(ExecutionData(WorkingMemDescriptor(*handles)))
     """
     assert run_python(code, **oclgrind).stderr == ""

@@ -2,9 +2,9 @@
 // A short row belongs to one work-item. A COOPERATIVE one belongs to a work-group, whose size is a power of two.
 
 #if COOPERATIVE
-#define ROW_ID get_group_id(0)
-#define FIRST_STEP get_local_id(0)
-#define STEP get_local_size(0)
+#define ROW_ID ((int)get_group_id(0))
+#define FIRST_STEP ((int)get_local_id(0))
+#define STEP ((int)get_local_size(0))
 #define SCRATCH(type, name) local type name[GROUP]
 // Leaves the fold of the whole group's values in each work-item's `value`.
 #define COMBINE(value, fold, scratch)                                                   \
@@ -19,7 +19,7 @@
   value = scratch[0]
 #define LEAVE_IF_SPARE
 #else
-#define ROW_ID get_global_id(0)
+#define ROW_ID ((int)get_global_id(0))
 #define FIRST_STEP 0
 #define STEP 1
 #define SCRATCH(type, name)
@@ -30,7 +30,7 @@
 
 #define FIND_ROW                        \
   LEAVE_IF_SPARE;                       \
-  const int row = (int)ROW_ID * LANES;  \
+  const int row = ROW_ID * LANES;  \
   const int start = row / inner * extent * inner + row % inner
 
 // Visits this work-item's share of the row, at element `index`.
