@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 
+from harness import load_model
 from onnx_format.models import case, const, floats, integers
 
 SHAPES = [(), (0, 3), (2, 1, 19)]
@@ -147,6 +148,7 @@ def matrices():
         yield from (case("MatMul", floats(*a), kind(floats(*b))) for kind in (const, np.asarray))
     yield from (case("MatMul", floats(*a), const(floats(*b))) for a, b in [((0, 4), (4, 3)), ((2, 0), (0, 3))])
     yield case("MatMul", integers(2, 3), const(integers(3, 2)))
+    yield case("Det", floats(2, 3, 3))
     for kind, transposed, bias in product((const, np.asarray), (0, 1), [(), (4,), (1, 4), (4, 1)]):
         inputs = floats(4, 4), kind(floats(4, 4)), kind(floats(*bias))
         yield case("Gemm", *inputs, alpha=0.5, beta=2.0, transA=transposed, transB=transposed)
@@ -307,3 +309,23 @@ FAMILIES = (
 @pytest.mark.parametrize("example", [example for family in FAMILIES for example in family()], ids=str)
 def test_agrees_with_onnx_runtime(example, engine):
     example.check(engine)
+
+
+@pytest.mark.parametrize(
+    ("example", "mean", "deviation"),
+    [
+        (case("RandomNormal", shape=[100, 100], mean=3.0, scale=2.0, seed=1.0), 3, 2),
+        (case("RandomNormalLike", floats(100, 100), seed=1.5), 0, 1),
+        (case("RandomUniform", shape=[100, 100], low=-1.0, high=5.0, seed=2.0), 2, 3**0.5),
+        (case("RandomUniformLike", integers(100, 100), dtype=1, seed=3.0), 0.5, 12**-0.5),
+        (case("Bernoulli", const(np.full((100, 100), 0.1, np.float32)), seed=4.0), 0.1, 0.3),
+    ],
+    ids=str,
+)
+def test_random_numbers_follow_their_distribution_and_seed(example, mean, deviation, engine):
+    model, twin = (load_model(example.model().SerializeToString(), engine) for _ in range(2))
+    first, second = (model.run(example.feed)["y0"] for _ in range(2))
+    assert (first.shape, first.dtype) == ((100, 100), np.float32)
+    np.testing.assert_allclose([first.mean(), first.std()], [mean, deviation], atol=0.05 * deviation)
+    assert not np.array_equal(first, second)
+    np.testing.assert_array_equal(first, twin.run(example.feed)["y0"])

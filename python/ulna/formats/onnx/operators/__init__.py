@@ -9,6 +9,7 @@ from ulna.formats.onnx.operators import (  # noqa: F401
     indexing,
     losses,
     matrices,
+    noise,
     normalization,
     pooling,
     qlinear,

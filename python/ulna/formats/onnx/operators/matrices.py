@@ -111,3 +111,8 @@ def _contract(s: Scope, a: Tensor, a_labels: str, b: Tensor, b_labels: str, kept
 
     y = s.matmul(matrices(a, a_labels, rows, inner), matrices(b, b_labels, inner, columns))
     return s.reshape(y, (sizes[label] for label in batch + rows + columns)), batch + rows + columns
+
+
+@operator("Det")
+def determinant(s: Scope, x: Tensor) -> Tensor:
+    return s.layer(layers.Determinant(), x)
