@@ -1,6 +1,6 @@
 """Ranks sentences by how close they are in meaning to the first, with all-MiniLM-L6-v2.
 
-pip install huggingface_hub tokenizers
+pip install huggingface_hub "tokenizers>=1"
 python examples/sentence_similarity.py ["a query" "a sentence" "another" ...]
 """
 
@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import CompiledTokenizer, Padding, Tokenizer
 
 import ulna
 
@@ -21,9 +21,9 @@ SENTENCES = [
 ]
 
 
-def embed(model: ulna.Model, tokenizer: Tokenizer, sentences: list[str]) -> np.ndarray:
+def embed(model: ulna.Model, tokenizer: CompiledTokenizer, sentences: list[str]) -> np.ndarray:
     """A unit vector for each sentence: the mean of its tokens' vectors."""
-    encodings = tokenizer.encode_batch(sentences)
+    encodings = tokenizer.encode_batch(sentences, padding=Padding())  # to the longest: the model takes any length
     mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
     inputs = {
         "input_ids": np.array([encoding.ids for encoding in encodings], np.int64),
@@ -38,8 +38,7 @@ def embed(model: ulna.Model, tokenizer: Tokenizer, sentences: list[str]) -> np.n
 def main() -> None:
     query, *candidates = sys.argv[1:] or SENTENCES
     model = ulna.load(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding()  # to the longest sentence: the model takes any batch size and length
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
 
     vectors = embed(model, tokenizer, [query, *candidates])
     print(query)
