@@ -1,22 +1,23 @@
 """`load` and `Model`: a file, lowered, optimised and loaded for each set of input shapes that it meets."""
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ulna.backends import LoadContext
 from ulna.errors import InvalidArgumentError, ModelError
-from ulna.formats import ModelFile, parse
+from ulna.formats import ModelFile, parse, read
 from ulna.formats.source import Cut, KnownValues, Source, TensorSpec
 from ulna.optimizer import optimize_in_context
 from ulna.optimizer.placement import DEFAULT_BACKENDS, Placement, resolve_backends
 from ulna.profiling import current_profiler
 from ulna.runtime import LoadedNetwork
 from ulna.runtime.arrays import input_arrays
-from ulna.runtime.state import State
+from ulna.runtime.state import Cell, State
 from ulna.tensor import Array, Shape
 
 _CACHED_NETWORKS = 32
@@ -38,7 +39,37 @@ def load(
     """
     context = LoadContext(threads, fp16)
     backend_ids = [backend.id for backend in resolve_backends(backends)]
-    return Model(parse(model, signature), backend_ids, context)
+    source = parse(model, signature)
+    file = os.path.abspath(model) if isinstance(model, str | os.PathLike) else bytes(model)
+    origin = _Origin(file, _stamp(file), threads, signature, fp16)
+    return Model(source, backend_ids, context, origin)
+
+
+class _Origin(NamedTuple):
+    """What a model was loaded from. A file is read again for pickling, so that no copy of it has to be kept."""
+
+    file: str | bytes
+    stamp: tuple[int, int] | None
+    threads: int | None
+    signature: str | None
+    fp16: bool
+
+
+def _stamp(file: str | bytes) -> tuple[int, int] | None:
+    if isinstance(file, bytes) or not os.path.isfile(file):
+        return None
+    status = os.stat(file)
+    return status.st_size, status.st_mtime_ns
+
+
+def _unpickle(data: bytes, origin: _Origin, backends: Sequence[str], cells: dict[str, Cell]) -> "Model":
+    """Prefers the original file if this machine has it, since ONNX external data lies beside that."""
+    if origin.stamp is None or _stamp(origin.file) != origin.stamp:
+        origin = origin._replace(file=data, stamp=None)
+    state = State()
+    state.cells = {name: Cell(cell.initial, cell.current.copy(), cell.next.copy()) for name, cell in cells.items()}
+    context = LoadContext(origin.threads, origin.fp16)
+    return Model(parse(origin.file, origin.signature), backends, context, origin, state)
 
 
 @dataclass(frozen=True)
@@ -50,16 +81,27 @@ class _Stage:
 
 
 class Model:
-    """Made by `load`. Threads may share one: runs of a stateful model take turns, and all others overlap."""
+    """Made by `load`. Threads may share one: runs of a stateful model take turns, and all others overlap.
 
-    def __init__(self, source: Source, backends: Sequence[str], context: LoadContext) -> None:
+    A pickle holds the file, the options and the state. Kernels are chosen anew where it is loaded.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        backends: Sequence[str],
+        context: LoadContext,
+        origin: _Origin | None = None,
+        state: State | None = None,
+    ) -> None:
         self.inputs: list[TensorSpec] = list(source.inputs)
         self.outputs: list[TensorSpec] = list(source.outputs)
         self.backends = tuple(backends)
         self._source = source
         self._context = context
         self._input_dtypes = {spec.name: spec.dtype for spec in source.inputs}
-        self._state = State()
+        self._origin = origin
+        self._state = state or State()
         self._stages: OrderedDict[Hashable, _Stage] = OrderedDict()
         self._stages_lock = threading.Lock()
         self._latest: list[_Stage] = []
@@ -102,6 +144,23 @@ class Model:
         if outputs is None and current_profiler.get() is None and (results := self._try_latest(inputs)) is not None:
             return results
         return self._run_stages(input_arrays(inputs, self._input_dtypes), outputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if (origin := self._origin) is None:
+            raise InvalidArgumentError("only a model that was made by ulna.load can be pickled")
+        if isinstance(origin.file, str) and (origin.stamp is None or _stamp(origin.file) != origin.stamp):
+            raise ModelError(f"cannot pickle the model: {origin.file!r} has changed or gone; load it from bytes")
+        with self._state.lock:
+            cells = {name: Cell(c.initial, c.current.copy(), c.next.copy()) for name, c in self._state.cells.items()}
+        return _unpickle, (read(origin.file)[0], origin, self.backends, cells)
+
+    def _networks_for(self, feed: Mapping[str, Array]) -> list[LoadedNetwork]:
+        """The networks that a run would use. The model is run only if its shapes depend on values."""
+        first = self._stage({name: array.shape for name, array in feed.items()}, None, [])
+        if first.cut is None:
+            return [first.network]
+        self._run_stages(dict(feed), None)
+        return [stage.network for stage in self._latest]
 
     def _remember(self, stages: list[_Stage], outputs: tuple[str, ...] | None) -> None:
         """The next run most likely has the same shapes, and can then go straight to the native call."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ulna import __version__
-from ulna.cli import bench, run
+from ulna.cli import bench, execute_network, reports, run
 from ulna.cli.output import complain
 from ulna.errors import Error, InvalidArgumentError
 
@@ -15,7 +15,12 @@ __all__ = ["main"]
 
 _COMMANDS = {
     "run": (run.add_arguments, run.main, "run a model on pictures, sounds, arrays or text"),
+    "inspect": (reports.add_inspect, reports.inspect, "show a model's tensors, layers, memory and placement"),
+    "profile": (reports.add_profile, reports.profile, "show where a model's time goes"),
+    "diff": (reports.add_diff, reports.diff, "find the first layer at which two backends or engines part ways"),
     "bench": (bench.add_arguments, bench.main, "measure latency, start-up and memory, beside other engines"),
+    "devices": (reports.add_devices, reports.devices, "list the backends and what they would run on"),
+    "execute-network": (execute_network.add_arguments, execute_network.main, "run a model with ExecuteNetwork's flags"),
 }
 
 

@@ -5,13 +5,11 @@ import dataclasses
 import json
 import math
 import sys
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from ulna.optimizer.placement import Placement
 from ulna.tensor import Quantization
 from ulna.tools.tables import Table
 from ulna.tools.text import printable
@@ -88,15 +86,3 @@ def progress(total: int, description: str) -> Iterator[Callable[[], object]]:
         task = bar.add_task(description, total=total)
         bar.refresh()
         yield lambda: bar.update(task, advance=1, refresh=True)
-
-
-def describe_placement(placement: Sequence[Placement]) -> list[str]:
-    """A line that counts each backend's layers, then one for each reason that a backend gave to decline some."""
-    counts = Counter(layer.backend for layer in placement)
-    shares = ", ".join(f"{count} on {backend}" for backend, count in counts.most_common())
-    total = f"{len(placement)} layer{'s' * (len(placement) != 1)}"
-    reasons = Counter((backend, layer.kind, why) for layer in placement for backend, why in layer.declined.items())
-    return [
-        f"{total}, all on {placement[0].backend}" if len(counts) == 1 else f"{total}: {shares or 'nothing to compute'}",
-        *(f"  {backend} declined {count} {kind}: {why}" for (backend, kind, why), count in reasons.most_common()),
-    ]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ulna.cli import options as shared
-from ulna.cli.output import complain, describe_placement, print_json, progress, remark, say
+from ulna.cli.output import complain, print_json, progress, remark, say
 from ulna.errors import Error, InvalidArgumentError, require
 from ulna.formats import read
 from ulna.model import Model
@@ -18,6 +18,7 @@ from ulna.tools.feeding import Feed, is_picture
 from ulna.tools.metadata import read_metadata
 from ulna.tools.tables import duration
 from ulna.tools.text import Labels
+from ulna.tools.views import describe_placement
 
 _VALUES_SHOWN = 12
 _REMARKS_SHOWN = 4
@@ -51,7 +52,7 @@ class _Result:
 
 def main(options: argparse.Namespace) -> int:
     model = shared.load_model(options)
-    metadata = read_metadata(model, read(options.model)[0])
+    metadata = read_metadata(model._source, read(options.model)[0])
     labels = Labels.parse(options.labels.read_bytes(), str(options.labels)) if options.labels else metadata.labels
     how, samples = shared.preparation(options, metadata), shared.samples(options.inputs, model.inputs)
     is_batch = len(samples) > 1 or Path(options.inputs[0]).is_dir()

@@ -3,6 +3,7 @@
 from ulna.tools.benchmark import Timing, bench
 from ulna.tools.divergence import Diff, LayerError, diff
 from ulna.tools.inspection import Inspection, inspect
+from ulna.tools.page import to_dot, to_html
 from ulna.tools.steps import Step
 from ulna.tools.timing import LayerTime, Profile, profile
 
@@ -18,4 +19,6 @@ __all__ = [
     "diff",
     "inspect",
     "profile",
+    "to_dot",
+    "to_html",
 ]

@@ -72,12 +72,13 @@ def diff(
     `tolerance` is for floats. Without `inputs`, random ones of `shapes` are used.
     """
     is_peer = reference in PEER_TENSORS
-    resolve_backends([backend] if is_peer else [reference, backend])
+    for backend_id in [backend] if is_peer else [reference, backend]:
+        resolve_backends([backend_id])  # one that is unavailable would leave CpuRef to be compared with itself
     require(not (is_peer and signature), f"against {reference}, only the default signature can be compared")
     source = parse(model, signature)
     dtypes = {spec.name: spec.dtype for spec in source.inputs}
     feed = random_inputs(source, shapes) if inputs is None else input_arrays(inputs, dtypes)
-    traced = _Traced(source, feed)
+    traced = Traced(source, feed)
     starts = {x: feed[name] for name, x in traced.inputs.items()}
     starts |= {variable.current: variable.initial for variable in traced.variables.values()}
 
@@ -85,7 +86,6 @@ def diff(
         backend_id: str, given: Mapping[Tensor, Array], wanted: Sequence[Tensor], fuse: bool = True
     ) -> tuple[dict[Tensor, Array], LoadedNetwork]:
         part, used = _extract(given, wanted)
-        resolve_backends([backend_id])
         loaded = LoadedNetwork(optimize(part, [*dict.fromkeys([backend_id, "CpuRef"])], threads=threads, fuse=fuse))
         return dict(zip(wanted, loaded.run(dict(zip(part.inputs, map(given.__getitem__, used)))).values())), loaded
 
@@ -121,7 +121,7 @@ def diff(
     return Diff(reference, backend, layers, first, blocks_of([production]))
 
 
-class _Traced(Lowering):
+class Traced(Lowering):
     """The whole model as one network. Values that decide a shape are computed from the inputs at hand."""
 
     def __init__(self, source: Source, feed: Feed) -> None:
@@ -129,7 +129,7 @@ class _Traced(Lowering):
         self._feed = feed
         for spec in source.inputs:
             self.add_input(spec.name, TensorInfo(feed[spec.name].shape, spec.dtype, spec.quantization))
-        tensors = source.build(self, dict(self.inputs))
+        self.tensors = tensors = source.build(self, dict(self.inputs))
         self.outputs = {spec.name: tensors[spec.name] for spec in source.outputs}
         #: The file's names.
         self.names = {tensor: name for name, tensor in (*tensors.items(), *self.outputs.items())}

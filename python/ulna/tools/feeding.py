@@ -40,6 +40,7 @@ def random_inputs(source: Source, shapes: Mapping[str, Sequence[int]] | None = N
     """Seeded noise. Wide integers are 1, since they are usually indices, masks or lengths."""
     rng, feed = np.random.default_rng(0), {}
     for spec, shape in zip(source.inputs, input_shapes(source, shapes).values()):
+        values: Array
         if spec.dtype.kind in "iu" and (spec.quantization or spec.dtype.itemsize == 1):
             values = rng.integers(*integer_range(spec.dtype), shape, endpoint=True)
         else:
@@ -130,7 +131,7 @@ def _shape_holding(spec: TensorSpec, count: int) -> Shape:
 
 def open_picture(path: Path) -> "Image":
     """Upright, as RGBA."""
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     with path.open("rb") as file:
         try:
@@ -138,7 +139,7 @@ def open_picture(path: Path) -> "Image":
             if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
                 picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
             return picture.convert("RGBA")
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             expected = "a picture, or a .wav, .npy, .npz, .txt or .csv file"
             raise InvalidArgumentError(f"cannot read {str(path)!r}: expected {expected}") from None
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
@@ -219,4 +220,4 @@ def _read_wave(path: Path, rate: int) -> Array:
     if own_rate == rate:
         return samples
     count = max(1, round(frames * rate / own_rate))
-    return np.fft.irfft(np.fft.rfft(samples), count) * (count / frames)
+    return np.asarray(np.fft.irfft(np.fft.rfft(samples), count) * (count / frames))

@@ -69,7 +69,7 @@ def segmentation(outputs: Mapping[str, Array], threshold: float) -> Array | None
             continue
         if scores.shape[2] > 1:
             return np.asarray(scores.argmax(axis=2))
-        return (scores[..., 0] if scores.dtype.kind in "iu" else scores[..., 0] >= threshold).astype(np.int64)
+        return np.asarray(scores[..., 0] if scores.dtype.kind in "iu" else scores[..., 0] >= threshold, np.int64)
     return None
 
 

@@ -4,8 +4,7 @@ import io
 from dataclasses import dataclass, field
 
 from ulna.errors import ModelError
-from ulna.formats.tflite.flatbuffer import READ_ERRORS, Table
-from ulna.model import Model
+from ulna.formats.source import Source
 from ulna.tools.text import Labels
 
 _NORMALIZATION = 1
@@ -23,11 +22,13 @@ class Metadata:
     labels: Labels | None = field(default=None, repr=False)
 
 
-def read_metadata(model: Model, data: bytes) -> Metadata:
+def read_metadata(source: Source, data: bytes) -> Metadata:
     """`data` is the model's file."""
-    buffer = getattr(model._source, "metadata", {}).get("TFLITE_METADATA")
+    buffer = getattr(source, "metadata", {}).get("TFLITE_METADATA")
     if buffer is None:
         return Metadata()
+    from ulna.formats.tflite.flatbuffer import READ_ERRORS, Table
+
     try:
         subgraphs = Table.root(bytes(buffer)).tables(3)
         inputs, outputs = (subgraphs[0].tables(2), subgraphs[0].tables(3)) if subgraphs else ([], [])

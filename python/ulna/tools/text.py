@@ -67,11 +67,15 @@ def _unquoted(name: str) -> str:
 
 
 def read_numbers(path: Path) -> Array:
+    return parse_numbers(path.read_bytes(), str(path))
+
+
+def parse_numbers(data: bytes, source: str) -> Array:
     """The numbers in a file, in order. Spaces, commas or semicolons part them, and `#` starts a comment."""
     words: list[str] = []
-    for number, line in enumerate(_lines(path.read_bytes(), str(path)), 1):
+    for number, line in enumerate(_lines(data, source), 1):
         line = re.sub(r'[\[\]"]', "", line.partition("#")[0].replace("\N{MINUS SIGN}", "-")).strip(" \t,;")
-        where = f"{str(path)!r}, line {number}"
+        where = f"{source!r}, line {number}"
         if re.search(r"\d,\d", line) and re.search(r"\d[\s;]+[+-]?\d", line):
             raise InvalidArgumentError(f"{where}: commas may be decimal marks here; use points and one separator")
         if re.search(r"[,;]\s*[,;]", line):

@@ -1,0 +1,136 @@
+"""`ulna inspect`, `ulna profile`, `ulna diff` and `ulna devices`."""
+
+import argparse
+from pathlib import Path
+
+from ulna import tools
+from ulna.backends import machine
+from ulna.cli import options as shared
+from ulna.cli.output import print_json, print_table, say
+from ulna.errors import require
+from ulna.formats import parse, read
+from ulna.formats.source import Source
+from ulna.runtime import Runtime
+from ulna.tools.feeding import Feed
+from ulna.tools.metadata import read_metadata
+from ulna.tools.peer_tensors import PEER_TENSORS
+from ulna.tools.tables import Table
+from ulna.tools.views import Report, view_of
+
+
+def _add_common(parser: argparse.ArgumentParser) -> None:
+    shared.add_model(parser)
+    shared.add_shapes(parser)
+    shared.add_json(parser)
+    shared.add_html(parser)
+    parser.add_argument("--dot", type=Path, metavar="FILE", help="also write the graph for Graphviz")
+
+
+def _show(report: Report, options: argparse.Namespace, verb: str) -> None:
+    if options.html:
+        options.html.write_text(tools.to_html(report, f"{verb} of {Path(options.model).name}"), encoding="utf-8")
+    if options.dot:
+        options.dot.write_text(tools.to_dot(report), encoding="utf-8")
+    if options.json:
+        print_json(report)
+        return
+    view = view_of(report)
+    for table in (view.layers, *view.other_tables):  # the summary comes last, where it stays on the screen
+        if table.rows:
+            print_table(table)
+            say()
+    for fact in view.facts:
+        say(fact)
+
+
+def _feed(options: argparse.Namespace, source: Source) -> Feed | None:
+    if not options.inputs:
+        return None
+    require(not options.shape, "--shape is for random inputs, and cannot be given with input files")
+    samples = shared.samples(options.inputs, source.inputs)
+    require(len(samples) == 1, f"expected the inputs of one run, found {len(samples)} runs")
+    how = shared.preparation(options, read_metadata(source, read(options.model)[0]))
+    return shared.read_sample(samples[0], source.inputs, how)[0]
+
+
+def add_inspect(parser: argparse.ArgumentParser) -> None:
+    _add_common(parser)
+    shared.add_backends(parser)
+
+
+def inspect(options: argparse.Namespace) -> int:
+    shapes = shared.given_shapes(options, options.model)
+    report = tools.inspect(options.model, options.backends, shapes=shapes, signature=options.signature)
+    _show(report, options, "Inspection")
+    return 1 if report.problems else 0
+
+
+def add_profile(parser: argparse.ArgumentParser) -> None:
+    _add_common(parser)
+    shared.add_inputs(parser, required=False)
+    shared.add_backends(parser)
+    shared.add_threads(parser)
+    parser.add_argument("--runs", type=shared.positive, default=30, metavar="N", help="how many runs to time (30)")
+    parser.add_argument("--trace", type=Path, metavar="FILE", help="also write a trace for Perfetto or Chrome")
+
+
+def profile(options: argparse.Namespace) -> int:
+    model, shapes = shared.load_model(options), shared.given_shapes(options, options.model)
+    feed = _feed(options, model._source)
+    _show(tools.profile(model, feed, runs=options.runs, shapes=shapes, trace=options.trace), options, "Profile")
+    return 0
+
+
+def add_diff(parser: argparse.ArgumentParser) -> None:
+    _add_common(parser)
+    shared.add_inputs(parser, required=False)
+    shared.add_threads(parser)
+    add = parser.add_argument
+    add("--backends", type=shared.names, metavar="A,B", help="the reference, then the one to check (CpuRef,CpuAcc)")
+    add("--against", choices=PEER_TENSORS, help="use another engine as the reference")
+    add("--every-layer", action="store_true", help="compare fused layers one by one")
+    add("--tolerance", type=float, default=1e-3, help="for floats, as a fraction of a tensor's largest (0.001)")
+
+
+def diff(options: argparse.Namespace) -> int:
+    if options.against:
+        sides = [options.against, *(options.backends or ["CpuAcc"])]
+        require(len(sides) == 2, f"with --against, expected one backend, found {options.backends}")
+    else:
+        sides = options.backends or ["CpuRef", "CpuAcc"]
+        require(len(sides) == 2, f"expected two backends, such as CpuRef,CpuAcc, found {sides}")
+        sides = sides[::-1] if sides[1] == "CpuRef" else sides  # CpuRef is always the reference
+    report = tools.diff(
+        options.model,
+        _feed(options, parse(options.model, options.signature)),
+        reference=sides[0],
+        backend=sides[1],
+        every_layer=options.every_layer,
+        tolerance=options.tolerance,
+        shapes=shared.given_shapes(options, options.model),
+        signature=options.signature,
+        threads=options.threads,
+    )
+    _show(report, options, "Diff")
+    return 0 if report.first_divergence is None else 1
+
+
+def add_devices(parser: argparse.ArgumentParser) -> None:
+    shared.add_json(parser)
+
+
+def devices(options: argparse.Namespace) -> int:
+    backends = Runtime().backends()
+    cpu = {"isa": machine.best_isa(), "isas": machine.supported_isas(), "threads": machine.default_threads()}
+    if options.json:
+        print_json({"backends": backends, "cpu": cpu})
+        return 0
+    details = {
+        "CpuAcc": f"{cpu['isa']}, {cpu['threads']} thread(s); this CPU can run {', '.join(machine.supported_isas())}",
+        "CpuRef": "NumPy",
+    }
+    table = Table(["backend", "available", ""], [])
+    for name, support in backends.items():
+        table.rows.append([name, "yes" if support else "no", support.reason or details.get(name, "")])
+    print_table(table)
+    return 0

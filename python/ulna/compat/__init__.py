@@ -1,0 +1,1 @@
+"""Other engines' Python APIs, so that a program moves to Ulna by changing one import."""

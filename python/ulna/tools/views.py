@@ -1,0 +1,126 @@
+"""What a report shows, whether in a terminal or on a page."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ulna.optimizer.placement import Placement
+from ulna.tools.divergence import Diff
+from ulna.tools.inspection import Inspection
+from ulna.tools.steps import Step
+from ulna.tools.tables import Table, duration, number, size
+from ulna.tools.timing import Profile
+
+Report: TypeAlias = Inspection | Profile | Diff
+
+
+@dataclass(frozen=True)
+class View:
+    facts: list[str]
+    #: One row for each of `steps`.
+    layers: Table
+    steps: list[Step]
+    other_tables: list[Table]
+    #: How strongly to colour each step, from 0 to 1, and what that means. Without it, steps are coloured by backend.
+    heat: list[float] | None = None
+    legend: str = ""
+
+
+def view_of(report: Report) -> View:
+    if isinstance(report, Inspection):
+        return _inspection(report)
+    return _profile(report) if isinstance(report, Profile) else _diff(report)
+
+
+def describe_placement(placement: Sequence[Placement]) -> list[str]:
+    """A line that counts each backend's layers, then one for each reason that a backend gave to decline some."""
+    counts = Counter(layer.backend for layer in placement)
+    shares = ", ".join(f"{count} on {backend}" for backend, count in counts.most_common())
+    total = f"{len(placement)} layer{'s' * (len(placement) != 1)}"
+    reasons = Counter((backend, layer.kind, why) for layer in placement for backend, why in layer.declined.items())
+    return [
+        f"{total}, all on {placement[0].backend}" if len(counts) == 1 else f"{total}: {shares or 'nothing to compute'}",
+        *(f"  {backend} declined {count} {kind}: {why}" for (backend, kind, why), count in reasons.most_common()),
+    ]
+
+
+def _inspection(report: Inspection) -> View:
+    operators = ", ".join(f"{count} {kind}" for kind, count in report.operators.items())
+    facts = [f"{report.format}, {size(report.file_bytes)}: {operators or 'no operators'}"]
+    if report.steps:
+        facts += describe_placement(report.placement)
+        facts.append(
+            f"{len(report.steps)} steps after fusion, {report.multiply_adds:,} multiply-adds, "
+            f"{size(report.constant_bytes)} of constants, {size(report.arena_bytes)} of working memory"
+        )
+        if any(spec.shape != report.shapes[spec.name] for spec in report.inputs):
+            facts.append("These figures are for " + ", ".join(f"{n} = {list(s)}" for n, s in report.shapes.items()))
+    facts += [f"Cannot run: {problem}" for problem in report.problems]
+    tensors = Table(["", "tensor", "type", "shape", "quantisation"], [])
+    for role, specs in (("input", report.inputs), ("output", report.outputs)):
+        for spec in specs:
+            shape = "any" if spec.shape is None else str(list(spec.shape)).replace("None", "?")
+            tensors.rows.append([role, spec.name, str(spec.dtype), shape, str(spec.quantization or "")])
+    layers = Table(["#", "kind", "output", "MACs", "backend", "kernel", "layer"], [])
+    for index, s in enumerate(report.steps):
+        layers.rows.append(
+            [number(index), s.kind, s.output, number(s.multiply_adds or None), s.backend, s.kernel, s.name]
+        )
+    return View(facts, layers, report.steps, [tensors])
+
+
+def _profile(report: Profile) -> View:
+    facts = [
+        f"{duration(report.seconds)} in {len(report.layers)} steps, each the median of {report.runs} run(s); "
+        f"{report.isa}, {report.threads} thread(s)"
+    ]
+    if report.peaks:
+        peaks = ", ".join(f"{rate:.1f} GMAC/s in {arithmetic}" for arithmetic, rate in report.peaks.items())
+        facts.append(f"Peak is Ulna's own FullyConnected on matrices in cache, measured just now: {peaks}")
+    layers = Table(["#", "kind", "output", "time", "share", "GMAC/s", "of peak", "backend", "kernel", "layer"], [])
+    by_kind: dict[str, list[float]] = defaultdict(list)
+    for index, layer in enumerate(report.layers):
+        s, cost = layer.step, [duration(layer.seconds), number(layer.share, ".1%")]
+        rates = [number(layer.gmacs_per_second or None, ".1f"), number(layer.fraction_of_peak, ".0%")]
+        layers.rows.append([number(index), s.kind, s.output, *cost, *rates, s.backend, s.kernel, s.name])
+        by_kind[s.kind].append(layer.seconds)
+    kinds = Table(["kind", "steps", "time", "share"], [])
+    for kind, times in sorted(by_kind.items(), key=lambda item: -sum(item[1])):
+        kinds.rows.append(
+            [kind, number(len(times)), duration(sum(times)), number(sum(times) / (report.seconds or 1), ".1%")]
+        )
+    slowest = max((layer.seconds for layer in report.layers), default=0) or 1
+    heat = [layer.seconds / slowest for layer in report.layers]
+    return View(facts, layers, [layer.step for layer in report.layers], [kinds], heat, "Darker steps take longer.")
+
+
+def _diff(report: Diff) -> View:
+    wrong = [layer for layer in report.layers if layer.diverges]
+    sides = f"{report.backend} against {report.reference}"
+    facts = [f"{sides}: none of {len(report.layers)} layers diverges."]
+    if wrong:
+        first = wrong[0]
+        facts = [
+            f"{sides}: {len(wrong)} of {len(report.layers)} layers diverge(s).",
+            f"The first is {first.step.name!r} ({first.step.kind} on {first.step.backend}): fed the same inputs, "
+            f"it is off by {first.isolated:.3g} ({first.unit}), where {first.allowed:.3g} is allowed.",
+        ]
+    if strays := sum(
+        report.backend not in layer.step.backend.split(" + ") for layer in report.layers if layer.step.backend
+    ):
+        facts.append(f"{strays} of them ran on CpuRef, because {report.backend} declined them.")
+    layers = Table(
+        ["#", "kind", "output", "accumulated", "same input", "unit", "verdict", "backend", "kernel", "tensor"], []
+    )
+    for index, layer in enumerate(report.layers):
+        s, errors = layer.step, [number(layer.accumulated, ".3g"), number(layer.isolated, ".3g")]
+        verdict = "DIVERGES" if layer.diverges else "ok"
+        layers.rows.append([number(index), s.kind, s.output, *errors, layer.unit, verdict, s.backend, s.kernel, s.name])
+    heat = [
+        1.0 if layer.diverges else 0.4 * math.sqrt(min(1, layer.accumulated / (10 * (layer.allowed or 1))))
+        for layer in report.layers
+    ]
+    legend = "The darkest layers diverge. Paler ones only carry an error along."
+    return View(facts, layers, [layer.step for layer in report.layers], [], heat, legend)
