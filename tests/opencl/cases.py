@@ -197,7 +197,8 @@ def movement(c):
     for dtype, quantization in FLOAT, UINT8, HALF, (np.int64, None), (np.bool_, None):
         c.check(L.Fill((3, 4), -1.3, np.dtype(dtype), quantization))
     c.check(L.Fill((), 2.5))
-    c.check(L.StridedSlice((4,), (0,), (-2,)), c.x((5,), (np.int64, None)))
+    for dtype in np.int64, np.float64, np.int16:
+        c.check(L.StridedSlice((4,), (0,), (-2,)), c.x((5,), (dtype, None)))
 
 
 @family

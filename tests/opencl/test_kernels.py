@@ -18,6 +18,16 @@ def test_kernels_match_the_reference(family):
     assert_matches_reference(network, GPU, inputs, fuse=family == "epilogues")
 
 
+@pytest.mark.parametrize("family", ["epilogues", "movement"])
+def test_half_storage_stays_close_and_leaves_integers_exact(family):
+    """A further layer keeps each float result on the device, where it is stored as float16."""
+    network, inputs = FAMILIES[family]()
+    for name, y in network.outputs.items():
+        if y.dtype == np.float32:
+            network.outputs[name] = network.add(layers.Reshape((-1,) if y.info.size else (0,)), y)
+    assert_matches_reference(network, GPU, inputs, 2e-3, fuse=family == "epilogues", fp16=True)
+
+
 def test_elementwise_layers_become_epilogues():
     loaded = load_network(FAMILIES["epilogues"]()[0], GPU)
     assert [workload.kernel for workload in loaded.workloads] == ["convolution"] * 3 + ["depthwise", "map"] * 2

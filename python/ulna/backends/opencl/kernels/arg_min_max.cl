@@ -7,8 +7,9 @@ kernel void run(ARGUMENTS) {
   int position = 0;
   ALONG_ROW {
     const element value = load_x(index);
-    const bool wins = (largest ? value > best : value < best) || (value != value && best == best);
-    const bool ties = value == best || (value != value && best != best);
+    const bool is_nan = isnan((float)value), has_nan = isnan((float)best);
+    const bool wins = (largest ? value > best : value < best) || (is_nan && !has_nan);
+    const bool ties = value == best || (is_nan && has_nan);
     if (wins || (ties && last)) {
       best = value;
       position = step;

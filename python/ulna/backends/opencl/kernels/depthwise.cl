@@ -37,7 +37,10 @@ kernel void run(ARGUMENTS) {
     }
   }
 
-  for (int p = 0; p < min(PIXELS, output_width - first_column); ++p) {
+  // Unrolled, since an index that varies at run time would move the sums out of registers.
+#pragma unroll
+  for (int p = 0; p < PIXELS; ++p) {
+    if (first_column + p >= output_width) return;
     const int index = (line * output_width + first_column + p) * channels + channel;
     real v = to_real(sums[p]);
     EPILOGUE
