@@ -40,7 +40,7 @@ kernel void run(ARGUMENTS) {
   // Unrolled, since an index that varies at run time would move the sums out of registers.
 #pragma unroll
   for (int p = 0; p < PIXELS; ++p) {
-    if (first_column + p >= output_width) return;
+    if (first_column + p >= output_width) continue;
     const int index = (line * output_width + first_column + p) * channels + channel;
     real v = to_real(sums[p]);
     EPILOGUE
