@@ -1,5 +1,6 @@
 """Small ONNX models, and their comparison with ONNX Runtime."""
 
+import functools
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -88,9 +89,13 @@ class Case:
         imports = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, opset_imports=imports, ir_version=10)
 
+    @functools.cached_property
+    def _oracle_results(self):
+        return oracle(self.model()).run(None, self.feed)
+
     def check(self, engine, expected=None):
         """Runs twice, since a kernel must not change what it was made with."""
-        expected = expected or oracle(self.model()).run(None, self.feed)
+        expected = expected or self._oracle_results
         model = load_model(self.model(expected).SerializeToString(), engine)
         for _ in range(2):
             for got, wanted in zip(model.run(self.feed).values(), expected, strict=True):

@@ -129,6 +129,15 @@ GRAPHS = {
         SIGNS,
         False,
     ),
+    "one mask used on both sides of another cut": (
+        """g (float[2, 3] x) => (int64[2, ?] y) <float zero = {0}> {
+            mask = Greater(x, zero) others = Not(mask)
+            a = NonZero(mask) b = NonZero(others) c = NonZero(mask)
+            y = Concat<axis = 1>(a, b, c)
+        }""",
+        SIGNS,
+        False,
+    ),
     "computed reshape": (
         """g (float[2, 3] x, int64[2] shape) => (float[?, ?] y) {
             a = Reshape(x, shape) b = Reshape(x, shape) y = Mul(a, b)

@@ -187,6 +187,7 @@ class Reader:
     def _node(self, proto: Message, name: str, context: _Context) -> Node:
         domain, attributes = _domain(proto), _attributes(proto, context)
         op_type = f"{domain}.{text(proto.op_type)}" if domain else text(proto.op_type)
+        op_type = repr(op_type)[1:-1]  # it goes into messages
         inputs, outputs = _without_trailing_gaps(proto.input), tuple(map(text, proto.output))
         opset = context.opsets.get(domain, 1)
 

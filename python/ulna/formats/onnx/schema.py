@@ -12,6 +12,7 @@ from ulna.errors import ModelError, UnsupportedError
 Message: TypeAlias = Any
 
 _GRAPH_FIELD, _INITIALIZER_FIELD, _RAW_DATA_FIELD = 7, 5, 9
+_IR_VERSION_TAG = b"\x08"  # what every exporter's file starts with
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 
@@ -44,16 +45,13 @@ def parse_model(data: bytes) -> tuple[Message, list[tuple[Message, memoryview | 
                 tensor = messages().TensorProto()
                 raw_data = _merge_all_but(_RAW_DATA_FIELD, tensor, encoded)
                 initializers.append((tensor, raw_data[-1] if raw_data else None))
-    except EOFError:
-        if model.ir_version and data[0] == 8:
-            raise ModelError(
-                f"the ONNX file is truncated or corrupt: a field runs past its {len(data)} bytes"
-            ) from None
+    except (DecodeError, EOFError, UnicodeDecodeError) as error:
+        if data[:1] == _IR_VERSION_TAG:
+            fault = "truncated" if isinstance(error, EOFError) else "corrupt"
+            raise ModelError(f"the ONNX file is {fault}: its {len(data)} bytes are not a whole model") from None
         graphs = []
-    except (DecodeError, UnicodeDecodeError):
-        if model.ir_version and data[0] == 8:
-            raise ModelError("the ONNX file is corrupt: protobuf cannot decode it") from None
-        graphs = []
+    if not graphs and data[4:8] == b"ORTM":
+        raise ModelError("expected a TFLite or ONNX model, found ONNX Runtime's own .ort format; use the .onnx file")
     if not graphs:
         raise ModelError(f"expected a TFLite or ONNX model, found a file that starts with {bytes(data[:16])!r}")
     return model, initializers

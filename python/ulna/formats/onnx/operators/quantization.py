@@ -4,6 +4,9 @@ Parameters that are constant become a tensor's Quantization, which is what integ
 or that Quantization cannot hold (blocks, scales that are not positive), are applied by ordinary arithmetic.
 """
 
+import functools
+import math
+
 import numpy as np
 
 from ulna import layers
@@ -15,6 +18,9 @@ from ulna.formats.onnx.table import Ints, operator
 from ulna.graph.nodes import Tensor
 from ulna.layers.base import normalize_axis
 from ulna.tensor import DataType, DType, Quantization, integer_range
+
+# How many products of two 8-bit differences float32 can add up exactly.
+_EXACT_PRODUCTS = 2**24 // 255**2
 
 
 def quantization_of(scale: Tensor, zero_point: Tensor | None, axis: int | None = None) -> Quantization | None:
@@ -128,27 +134,22 @@ def conv_integer(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    """A float convolution of the centred integers, in a type that holds every partial sum exactly."""
+    """Float convolutions of the centred integers, each over few enough channels for its sums to be exact."""
     window = window_of(x.shape[2:], kernel_of(x, weights, kernel_shape), strides, pads, dilations, auto_pad)
-    one = s.constant(1, np.float32)
-    x, weights = dequantize_linear(s, x, one, x_zero), _centred_weights(s, weights, weights_zero)
-    # A sum of up to 258 products of two 8-bit differences stays under 2**24.
-    terms_per_channel, channels = int(np.prod(window.kernel)), weights.shape[1]
-    if terms_per_channel * channels <= 258:
-        return s.cast(convolve(s, x, weights, None, window, group), DataType.INT32)
-    if group != 1 or terms_per_channel > 258:
-        x, weights = s.cast(x, DataType.FLOAT64), s.cast(weights, DataType.FLOAT64)
-        return s.cast(convolve(s, x, weights, None, window, group), DataType.INT32)
-    step, total = 258 // terms_per_channel, None
-    for start in range(0, channels, step):
-        part = {1: range(channels)[start : start + step]}
-        total = s.add(
-            s.cast(convolve(s, s.slice(x, part), s.slice(weights, part), None, window, 1), DataType.INT32), total
-        )
-    assert total
-    return total
+    channels, step = weights.shape[1], _EXACT_PRODUCTS // math.prod(window.kernel)
+    real = DataType.FLOAT32
+    if step < channels and (group != 1 or not step):
+        real, step = DataType.FLOAT64, channels
 
+    def centred(stored: Tensor, zero_point: Tensor | None) -> Tensor:
+        values = s.cast(stored, DataType.FLOAT32)
+        return s.cast(s.sub(values, _spread(s, zero_point, stored, 0, 0)) if zero_point else values, real)
 
-def _centred_weights(s: Scope, weights: Tensor, zero_point: Tensor | None) -> Tensor:
-    real = s.cast(weights, DataType.FLOAT32)
-    return s.sub(real, _spread(s, zero_point, weights, 0, 0)) if zero_point else real
+    def sums(x: Tensor, weights: Tensor) -> Tensor:
+        return s.cast(s.unary("round", convolve(s, x, weights, None, window, group)), DataType.INT32)
+
+    x, weights = centred(x, x_zero), centred(weights, weights_zero)
+    if step >= channels:
+        return sums(x, weights)
+    parts = ({1: range(channels)[start : start + step]} for start in range(0, channels, step))
+    return functools.reduce(s.add, (sums(s.slice(x, part), s.slice(weights, part)) for part in parts))

@@ -12,6 +12,12 @@ def _first(s: Scope, x: Tensor, count: Tensor) -> Tensor:
     return s.slice(x, {0: range(s.number(count))})
 
 
+def _coordinates(s: Scope, mask: Tensor) -> Tensor:
+    """PyTorch exports a NonZero for each use of a mask. Sharing one layer among them saves a cut each."""
+    earlier = next((layer.outputs for layer in mask.consumers if isinstance(layer.descriptor, layers.NonZero)), None)
+    return _first(s, *earlier or s.builder.add_layer(layers.NonZero(), [mask]))
+
+
 @operator("TopK", outputs=2)
 def top_k_by_attribute(s: Scope, x: Tensor, *, k: int, axis: int = -1) -> tuple[Tensor, ...]:
     return top_k(s, x, s.constant(k), axis=axis)
@@ -27,7 +33,7 @@ def top_k(
 
 @operator("NonZero")
 def non_zero(s: Scope, x: Tensor) -> Tensor:
-    return s.transpose(_first(s, *s.builder.add_layer(layers.NonZero(), [x])), (1, 0))
+    return s.transpose(_coordinates(s, x), (1, 0))
 
 
 @operator("Compress")
@@ -35,7 +41,7 @@ def compress(s: Scope, x: Tensor, condition: Tensor, *, axis: int | None = None)
     require(condition.rank == 1, "expected the condition to be a vector")
     x, axis = (s.reshape(x, (x.info.size,)), 0) if axis is None else (x, normalize_axis(axis, x.rank))
     condition = s.slice(condition, {0: range(min(condition.shape[0], x.shape[axis]))})
-    indices = _first(s, *s.builder.add_layer(layers.NonZero(), [condition]))
+    indices = _coordinates(s, condition)
     return s.gather(x, s.reshape(indices, indices.shape[:1]), axis)
 
 
