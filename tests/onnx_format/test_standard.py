@@ -47,6 +47,7 @@ def check(case, engine):
         np.testing.assert_allclose(got, wanted, rtol=max(case.rtol, half), atol=max(case.atol, half, 1e-6))
 
 
+# Of the instruction sets only the best runs here: test_operators.py covers the others.
 @pytest.mark.parametrize(
     "engine", dict.fromkeys([REFERENCE, *[e for e in ENGINES if e.backend == "CpuAcc"][-1:]]), ids=str
 )

@@ -41,7 +41,10 @@ class Algebra:
         return self.broadcast(self.constant(value, dtype), shape)
 
     def like(self, value: Operand, other: Tensor) -> Tensor:
-        return value if isinstance(value, Tensor) else self.constant(np.asarray(value).astype(other.dtype))
+        if isinstance(value, Tensor):
+            return value
+        with np.errstate(all="ignore"):
+            return self.constant(np.asarray(value).astype(other.dtype))
 
     def cast(self, x: Tensor, dtype: DType) -> Tensor:
         return x if x.dtype == dtype else self.layer(layers.Cast(dtype), x)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ulna import layers
-from ulna.errors import require
+from ulna.errors import UnsupportedError, require
 from ulna.formats.onnx.scope import Scope
 from ulna.formats.onnx.table import operator
 from ulna.graph.nodes import Tensor
@@ -29,6 +29,8 @@ def gemm(
     trans_b: bool = False,
 ) -> Tensor:
     require(b.rank == 2, "expected B to be a matrix")
+    if b.dtype.kind != "f" and (alpha % 1 or beta % 1):
+        raise UnsupportedError("a fractional alpha or beta is not supported on integers")
     a = s.move_axis(a, -1, -2) if trans_a and a.rank > 1 else a
     c = s.mul(c, beta) if c and beta else None
     if not b.is_constant or b.dtype.kind != "f":

@@ -137,7 +137,7 @@ def conv_integer(
     """Float convolutions of the centred integers, each over few enough channels for its sums to be exact."""
     window = window_of(x.shape[2:], kernel_of(x, weights, kernel_shape), strides, pads, dilations, auto_pad)
     channels, step = weights.shape[1], _EXACT_PRODUCTS // math.prod(window.kernel)
-    real = DataType.FLOAT32
+    real: DType = DataType.FLOAT32
     if step < channels and (group != 1 or not step):
         real, step = DataType.FLOAT64, channels
 
