@@ -43,6 +43,41 @@ ULNA_INLINE U8 narrow(I32 values) {
   return (U8)_mm256_castsi128_si256(packed);
 }
 
+template <class T>
+ULNA_INLINE I16 widen_to_words(U8 packed) {
+  const __m128i low = _mm256_castsi256_si128((__m256i)packed);
+  return (I16)(T(-1) < 0 ? _mm256_cvtepi8_epi16(low) : _mm256_cvtepu8_epi16(low));
+}
+
+template <class V>
+ULNA_INLINE V in_register(V value) {
+  asm("" : "+x"(value));
+  return value;
+}
+
+// A byte shuffle reads 16 entries, and gives 0 for a negative index. Row r is stored XORed with the row before it and
+// shuffled by x - 16 * r, so the rows up to x's own add up to its entry and the later ones give 0.
+struct ByteTable {
+  U8 rows[16];
+
+  ULNA_INLINE explicit ByteTable(const uint8_t* table) {
+    const auto row = [&](size_t r)
+                         ULNA_ALWAYS { return (U8)_mm256_broadcastsi128_si256(load<__m128i>(table + 16 * r)); };
+    ULNA_UNROLL
+    for (size_t r = 0; r < 16; ++r) rows[r] = r % 8 ? row(r) ^ row(r - 1) : row(r);
+  }
+
+  ULNA_INLINE U8 operator[](U8 x) const {
+    U8 index = x & 0x7F, low{}, high{};
+    ULNA_UNROLL
+    for (size_t r = 0; r < 8; ++r, index -= 16) {
+      low ^= (U8)_mm256_shuffle_epi8((__m256i)rows[r], (__m256i)index);
+      high ^= (U8)_mm256_shuffle_epi8((__m256i)rows[8 + r], (__m256i)index);
+    }
+    return (U8)_mm256_blendv_epi8((__m256i)low, (__m256i)high, (__m256i)x);
+  }
+};
+
 ULNA_INLINE F32 fma(F32 a, F32 b, F32 c) { return _mm256_fmadd_ps(a, b, c); }
 ULNA_INLINE F32 at_least(F32 x, F32 bound) { return _mm256_max_ps(bound, x); }
 ULNA_INLINE F32 at_most(F32 x, F32 bound) { return _mm256_min_ps(bound, x); }

@@ -48,6 +48,50 @@ ULNA_INLINE U8 narrow(I32 values) {
   return (U8)_mm512_castsi128_si512(_mm512_cvtepi32_epi8((__m512i)values));
 }
 
+template <class T>
+ULNA_INLINE I16 widen_to_words(U8 packed) {
+  const __m256i low = _mm512_castsi512_si256((__m512i)packed);
+  return (I16)(T(-1) < 0 ? _mm512_cvtepi8_epi16(low) : _mm512_cvtepu8_epi16(low));
+}
+
+template <class V>
+ULNA_INLINE V in_register(V value) {
+  asm("" : "+v"(value));
+  return value;
+}
+
+// VBMI permutes bytes across two registers. Skylake and Cascade Lake lack it, and look up pairs of entries as words.
+struct ByteTable {
+  __m512i quarters[4];
+  bool has_vbmi;
+
+  ULNA_INLINE explicit ByteTable(const uint8_t* table) : has_vbmi(__builtin_cpu_supports("avx512vbmi")) {
+    ULNA_UNROLL
+    for (size_t i = 0; i < 4; ++i) quarters[i] = load<__m512i>(table + 64 * i);
+  }
+
+  ULNA_INLINE U8 operator[](U8 x) const {
+    if (has_vbmi) {
+      const auto half = [&](size_t i) ULNA_ALWAYS {
+        U8 result = x;
+        asm volatile("vpermi2b %2, %1, %0" : "+v"(result) : "v"(quarters[i]), "v"(quarters[i + 1]));
+        return result;
+      };
+      const U8 low = half(0), high = half(2);
+      return (Vector<int8_t>)x < 0 ? high : low;
+    }
+    using U16 = Vector<uint16_t>;
+    const auto entry = [&](U16 index) ULNA_ALWAYS {
+      const auto half = [&](size_t i) ULNA_ALWAYS {
+        return (U16)_mm512_permutex2var_epi16(quarters[i], (__m512i)(index >> 1), quarters[i + 1]);
+      };
+      const U16 pair = (index & 128) != 0 ? half(2) : half(0);
+      return (index & 1) != 0 ? pair >> 8 : pair & 0xFF;
+    };
+    return (U8)(entry((U16)x) | entry((U16)x >> 8) << 8);
+  }
+};
+
 ULNA_INLINE F32 fma(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
 ULNA_INLINE F32 at_least(F32 x, F32 bound) { return _mm512_max_ps(bound, x); }
 ULNA_INLINE F32 at_most(F32 x, F32 bound) { return _mm512_min_ps(bound, x); }

@@ -31,6 +31,30 @@ ULNA_INLINE U8 narrow(I32 values) {
   return packed;
 }
 
+// The first half of the bytes, as T, each widened to 16 bits.
+template <class T>
+ULNA_INLINE I16 widen_to_words(U8 packed) {
+  return __builtin_convertvector(load<Vector<T, kVectorBytes / 2>>(&packed), I16);
+}
+
+// Stops the compiler from loading a value again for each of its uses.
+template <class V>
+ULNA_INLINE V in_register(V value) {
+  return value;
+}
+
+// A function of a byte, given as its 256 values.
+struct ByteTable {
+  const uint8_t* entries;
+
+  ULNA_INLINE explicit ByteTable(const uint8_t* table) : entries(table) {}
+  ULNA_INLINE U8 operator[](U8 x) const {
+    ULNA_UNROLL
+    for (size_t i = 0; i < kVectorBytes; ++i) x[i] = entries[x[i]];
+    return x;
+  }
+};
+
 // a * b + c, fused where the CPU can. Integer formulas must not use it.
 ULNA_INLINE F32 fma(F32 a, F32 b, F32 c) { return a * b + c; }
 

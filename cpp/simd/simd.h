@@ -12,12 +12,19 @@
 #include "simd/avx2.h"
 #endif
 
-// For lambdas: `[&](size_t i) ULNA_ALWAYS { ... }`.
-#define ULNA_ALWAYS __attribute__((always_inline))
-// Arrays indexed by such a loop's counter stay in registers.
-#define ULNA_UNROLL _Pragma("GCC unroll 64")
-
 namespace ulna::ULNA_ISA {
+
+template <size_t... indices>
+struct Indices {};
+
+template <size_t count, size_t... indices>
+constexpr auto make_indices() {
+  if constexpr (count == 0) {
+    return Indices<indices...>{};
+  } else {
+    return make_indices<count - 1, count - 1, indices...>();
+  }
+}
 
 template <class V>
 ULNA_INLINE V load(const void* from, size_t lanes) {
@@ -32,18 +39,25 @@ ULNA_INLINE void store(void* to, V value, size_t lanes) {
 ULNA_INLINE U8 load_bytes(const void* from, Full) { return load<U8>(from); }
 ULNA_INLINE void store_bytes(void* to, U8 value, Full) { store(to, value); }
 
+// A vector whose first `bytes` bytes are loaded, and whose others are anything.
+template <size_t bytes>
+ULNA_INLINE U8 load_low(const void* from) {
+  if constexpr (bytes >= 16) {
+    const auto low = load<Vector<uint8_t, bytes>>(from);
+    return [&]<size_t... i>(Indices<i...>) ULNA_ALWAYS {
+      return __builtin_shufflevector(low, low, (i < bytes ? static_cast<int>(i) : -1)...);
+    }(make_indices<kVectorBytes>());
+  } else {
+    uint64_t bits = 0;
+    __builtin_memcpy(&bits, from, bytes);
+    return (U8)Vector<uint64_t>{bits};
+  }
+}
+
 // kLanes elements of an 8- or 16-bit type, or the first `count`, one to a lane.
 template <class T>
 ULNA_INLINE I32 load_wide(const T* from, Full = {}) {
-  U8 packed;
-  if constexpr (kLanes * sizeof(T) >= 16) {
-    store(&packed, load<Vector<T, kLanes>>(from));
-  } else {
-    uint64_t bits = 0;
-    __builtin_memcpy(&bits, from, kLanes * sizeof(T));
-    packed = (U8)Vector<uint64_t>{bits};
-  }
-  return widen<T>(packed);
+  return widen<T>(load_low<kLanes * sizeof(T)>(from));
 }
 
 template <class T>
@@ -88,18 +102,6 @@ ULNA_INLINE F32 copy_sign(F32 magnitude, F32 sign) { return (F32)((I32)magnitude
 // NaN in either gives NaN.
 ULNA_INLINE F32 maximum(F32 a, F32 b) { return b != b ? b : at_least(a, b); }
 ULNA_INLINE F32 minimum(F32 a, F32 b) { return b != b ? b : at_most(a, b); }
-
-template <size_t... indices>
-struct Indices {};
-
-template <size_t count, size_t... indices>
-constexpr auto make_indices() {
-  if constexpr (count == 0) {
-    return Indices<indices...>{};
-  } else {
-    return make_indices<count - 1, count - 1, indices...>();
-  }
-}
 
 // Element i of the result is element source(i) of a and b laid end to end. `Source` is a lambda without captures.
 template <class V, class Source>

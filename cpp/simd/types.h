@@ -6,6 +6,11 @@
 
 #include "runtime/sizes.h"
 
+// For lambdas: `[&](size_t i) ULNA_ALWAYS { ... }`.
+#define ULNA_ALWAYS __attribute__((always_inline))
+// Arrays indexed by such a loop's counter stay in registers.
+#define ULNA_UNROLL _Pragma("GCC unroll 64")
+
 namespace ulna::ULNA_ISA {
 
 inline constexpr size_t kVectorBytes = ULNA_VECTOR_BYTES;
@@ -27,6 +32,8 @@ using U8 = Vector<uint8_t>;
 
 // Stands for a count that fills the vector, so that a loop's body and its tail can be one generic lambda.
 struct Full {};
+// Half of the lanes, which can be stored without a mask.
+struct Half {};
 
 template <class V>
 ULNA_INLINE V load(const void* from, Full = {}) {
@@ -38,6 +45,19 @@ ULNA_INLINE V load(const void* from, Full = {}) {
 template <class V>
 ULNA_INLINE void store(void* to, V value, Full = {}) {
   __builtin_memcpy(to, &value, sizeof value);
+}
+
+template <class V>
+ULNA_INLINE void store(void* to, V value, Half) {
+  __builtin_memcpy(to, &value, sizeof value / 2);
+}
+
+// Moves a pointer in a way that the compiler cannot see through. In an unrolled loop it would otherwise work out every
+// address beforehand, and keep them on the stack.
+template <class T>
+ULNA_INLINE void advance(T*& pointer, size_t elements) {
+  pointer += elements;
+  asm("" : "+r"(pointer));
 }
 
 // Subtracting zero, unlike adding it, keeps -0, so compilers reduce this to a broadcast.

@@ -69,7 +69,7 @@ class Builder(Network):
             return
         for y in layer.outputs:
             y.origin = layer
-        small = all(y.info.size <= SMALL_CONSTANT for y in layer.outputs)
+        small = all(y.info.size <= SMALL_CONSTANT for y in layer.inputs + layer.outputs)
         if small or layer.output.pending_folds > _MAX_PENDING_FOLDS:
             for y, value in zip(layer.outputs, layer.evaluate([x.value for x in layer.inputs])):
                 y._stored = value

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 from ulna import _native
 from ulna.backends.context import LoadContext
 from ulna.graph.builder import Builder
+from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Descriptor
 from ulna.tensor import TensorInfo
@@ -69,6 +70,22 @@ class Expansion:
 
     build: Callable[[Builder, list[Tensor]], Tensor]
 
+    def as_network(self, site: Site) -> Network:
+        """Its inputs are those of the layer that are not constant."""
+        network = Builder()
+        inputs = [
+            constant.copy_constant() if constant else network.add_input(str(index), info)
+            for index, (info, constant) in enumerate(zip(site.inputs, site.constants))
+        ]
+        network.add_output("result", self.build(network, inputs))
+        return network
+
+    def accepted(self, site: Site) -> "Expansion":
+        """For a rule that cannot tell beforehand: raises Declined unless all of the layers are taken."""
+        for layer in self.as_network(site).layers:
+            plan_layer(layer.descriptor, Site.of(layer, site.context))
+        return self
+
 
 Plan: TypeAlias = Recipe | Expansion
 
@@ -96,4 +113,4 @@ def plan_layer(descriptor: Descriptor, site: Site) -> Plan:
             return function(descriptor, site)
         except Declined as declined:
             reasons.append(str(declined))
-    raise Declined("; ".join(dict.fromkeys(reasons)) or f"there is no {descriptor.kind} kernel")
+    raise Declined("; ".join(dict.fromkeys(filter(None, reasons))) or f"there is no {descriptor.kind} kernel")

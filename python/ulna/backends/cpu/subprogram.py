@@ -6,7 +6,7 @@ import numpy as np
 
 from ulna import _native
 from ulna.backends.context import LoadContext
-from ulna.backends.cpu.rules import Declined, Expansion, Recipe, Site, plan_layer
+from ulna.backends.cpu.rules import Declined, Recipe, Site, plan_layer
 from ulna.graph.builder import Builder
 from ulna.graph.copy_results import copy_results
 from ulna.graph.memory_plan import plan_memory
@@ -27,22 +27,12 @@ def recipe_for(descriptor: Descriptor, site: Site) -> Recipe:
     return Recipe(
         "sequence",
         lambda: {
-            "program": compile_network(_expanded(plan, site), site.context),
+            "program": compile_network(plan.as_network(site), site.context),
             "input_bytes": [site.inputs[index].nbytes for index in computed],
             "output_bytes": [y.nbytes for y in site.outputs],
         },
         computed,
     )
-
-
-def _expanded(expansion: Expansion, site: Site) -> Network:
-    network = Builder()
-    inputs = [
-        constant.copy_constant() if constant else network.add_input(str(index), info)
-        for index, (info, constant) in enumerate(zip(site.inputs, site.constants))
-    ]
-    network.add_output("result", expansion.build(network, inputs))
-    return network
 
 
 def accept_network(network: Network, context: LoadContext) -> None:

@@ -1,0 +1,123 @@
+#include "kernels/gemm_inl.h"
+
+namespace ulna::ULNA_ISA {
+namespace {
+
+// Stores part `index` of a vector that is cut into `parts`.
+template <size_t parts, size_t index>
+ULNA_INLINE void store_part(std::byte* to, U8 bytes, size_t count) {
+  constexpr size_t kPartLanes = kLanes / parts;
+  const U8 part = (U8)shuffle((I32)bytes, (I32)bytes, [](size_t i) { return (index * kPartLanes + i) % kLanes; });
+  if (count == 4 * kPartLanes) {
+    __builtin_memcpy(to, &part, 4 * kPartLanes);
+  } else if (count == 2 * kPartLanes) {
+    __builtin_memcpy(to, &part, 2 * kPartLanes);
+  } else {
+    store_bytes(to, part, count);
+  }
+}
+
+template <bool kBytes>
+struct Integers {
+  using Sum = I32;
+  static constexpr size_t kWeightBytes = kVectorBytes, kMostPixels = 8;
+
+  ULNA_INLINE explicit Integers(const Gemm&) {}
+  ULNA_INLINE static I32 weights(const std::byte* from) { return load<I32>(from); }
+  ULNA_INLINE static I32 broadcast(const std::byte* from) { return splat(load<int32_t>(from)); }
+  // Partial sums may wrap. Python has checked that the whole one fits.
+  ULNA_INLINE static I32 add(I32 a, I32 b) { return (I32)((U32)a + (U32)b); }
+
+  ULNA_INLINE static I32 multiply_add(I32 sum, I32 input, I32 weights) {
+    if constexpr (kBytes) return dot_bytes(sum, input, weights);
+    return dot_words(sum, input, weights);
+  }
+
+  template <size_t kPixels, size_t kVectors>
+  ULNA_INLINE void start(const Gemm& gemm, const Panel& panel, size_t pixel, I32 (&sums)[kPixels][kVectors]) const {
+    start_at_bias(gemm, panel, sums);
+    if (!kBytes || !gemm.pixel_terms) return;
+    ULNA_UNROLL
+    for (size_t p = 0; p < kPixels; ++p) {
+      ULNA_UNROLL
+      for (size_t v = 0; v < kVectors; ++v) sums[p][v] = add(sums[p][v], splat(gemm.pixel_terms[pixel + p]));
+    }
+  }
+
+  template <size_t kPixels, size_t kVectors>
+  ULNA_INLINE void finish(const Gemm& gemm, const Panel& panel, size_t pixel, I32 (&sums)[kPixels][kVectors]) const {
+    if (!gemm.scales) return store_tile(gemm, panel, pixel, sums);
+    const Requantizer requantizer(gemm.requantization);
+    const float* scales = gemm.scales + panel.channel;
+    requantizer.round(sums, [&](size_t v) ULNA_ALWAYS { return load<F32>(scales + v * kLanes); });
+
+    // Four vectors of sums make one of bytes, so narrow panels pack several pixels together.
+    constexpr size_t kTogether = 4 / kVectors, kSlots = 4 / kTogether;
+    const size_t stride = gemm.output_stride, channels = panel.channels;
+    std::byte* output = gemm.output + pixel * stride + panel.channel;
+    ULNA_UNROLL
+    for (size_t p = 0; p < kPixels; p += kTogether) {
+      const auto slot = [&](size_t i) ULNA_ALWAYS {
+        return sums[lesser(p + i / kSlots, kPixels - 1)][lesser(i % kSlots, kVectors - 1)];
+      };
+      const U8 bytes = in_order(requantizer.pack(slot(0), slot(1), slot(2), slot(3)));
+      if (kTogether > 1 && p + kTogether <= kPixels && stride == kSlots * kLanes && channels == stride) {
+        store(output, bytes);
+      } else {
+        [&]<size_t... i>(Indices<i...>) ULNA_ALWAYS {
+          (..., (p + i < kPixels ? store_part<kTogether, i>(output + i * stride, bytes, channels) : void()));
+        }(make_indices<kTogether>());
+      }
+      advance(output, kTogether * stride);
+    }
+  }
+};
+
+// Lane i of the result is the total of the lanes of partial(first + i), for i below `count`.
+template <size_t count = kLanes, class Partial>
+ULNA_INLINE I32 totals(size_t first, const Partial& partial) {
+  if constexpr (count == 1) {
+    return partial(first);
+  } else {
+    return add_pairs(totals<count / 2>(first, partial), totals<count / 2>(first + count / 2, partial));
+  }
+}
+
+template <bool = true>
+void sum_pixels(const Gemm& gemm, size_t runs, size_t run_bytes, int32_t factor, int32_t* terms) {
+  const I32 ones = (I32)splat(uint8_t{1});
+  const size_t run_units = divide_up(run_bytes, 4);
+  for (size_t pixel = 0; pixel < gemm.pixels; pixel += kLanes) {
+    const std::byte* inputs[kLanes];
+    I32 partial[kLanes];
+    ULNA_UNROLL
+    for (size_t p = 0; p < kLanes; ++p) {
+      inputs[p] = gemm.input + gemm.pixel_offsets[lesser(pixel + p, gemm.pixels - 1)];
+      partial[p] = I32{};
+    }
+    for (size_t run = 0; run < runs; ++run) {
+      const size_t offset = gemm.depth_offsets[run * run_units];
+      for_each_vector<kVectorBytes>(run_bytes, [&](size_t i, auto count) ULNA_ALWAYS {
+        ULNA_UNROLL
+        for (size_t p = 0; p < kLanes; ++p)
+          partial[p] = dot_bytes(partial[p], (I32)load_bytes(inputs[p] + offset + i, count), ones);
+      });
+    }
+    const I32 sums = totals(0, [&](size_t p) ULNA_ALWAYS { return partial[p]; });
+    store(terms + pixel, (U32)sums * static_cast<uint32_t>(factor));
+  }
+}
+
+template <bool kHasBytes = kHasDotBytes>
+constexpr IntegerGemmKernels kernels() {
+  if constexpr (kHasBytes)
+    return {{}, multiply<Integers<!kHasBytes>>, multiply<Integers<kHasBytes>>, sum_pixels<kHasBytes>};
+  return {{}, multiply<Integers<false>>, nullptr, nullptr};
+}
+
+constexpr IntegerGemmKernels kKernels = kernels();
+
+}  // namespace
+}  // namespace ulna::ULNA_ISA
+
+ULNA_KERNEL_TABLE(IntegerGemmKernels, kKernels)

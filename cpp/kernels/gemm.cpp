@@ -1,0 +1,61 @@
+#include "kernels/gemm_inl.h"
+
+namespace ulna::ULNA_ISA {
+namespace {
+
+struct Floats {
+  using Sum = F32;
+  static constexpr size_t kWeightBytes = kVectorBytes, kMostPixels = 8;
+
+  ULNA_INLINE explicit Floats(const Gemm&) {}
+  ULNA_INLINE static F32 weights(const std::byte* from) { return load<F32>(from); }
+  ULNA_INLINE static F32 broadcast(const std::byte* from) { return splat(load<float>(from)); }
+  ULNA_INLINE static F32 multiply_add(F32 sum, F32 input, F32 weights) { return fma(input, weights, sum); }
+  ULNA_INLINE static F32 add(F32 a, F32 b) { return a + b; }
+
+  template <size_t kPixels, size_t kVectors>
+  ULNA_INLINE void start(const Gemm& gemm, const Panel& panel, size_t, F32 (&sums)[kPixels][kVectors]) const {
+    start_at_bias(gemm, panel, sums);
+  }
+
+  template <size_t kPixels, size_t kVectors>
+  ULNA_INLINE void finish(const Gemm& gemm, const Panel& panel, size_t pixel, F32 (&sums)[kPixels][kVectors]) const {
+    const FloatEpilogue& epilogue = gemm.epilogue;
+    const float* residual = epilogue.residual ? epilogue.residual + pixel * epilogue.residual_channels : nullptr;
+    finish_tile(sums, epilogue, residual, epilogue.residual_channels, panel.channel);
+    store_tile(gemm, panel, pixel, sums);
+  }
+};
+
+struct Hybrid : Floats {
+  static constexpr size_t kWeightBytes = kLanes, kMostPixels = 2;
+
+  ULNA_INLINE explicit Hybrid(const Gemm& gemm) : Floats(gemm) {}
+  ULNA_INLINE static F32 weights(const std::byte* from) {
+    return to_float(load_wide(reinterpret_cast<const int8_t*>(from)));
+  }
+
+  template <size_t kPixels, size_t kVectors>
+  ULNA_INLINE void start(const Gemm&, const Panel&, size_t, F32 (&sums)[kPixels][kVectors]) const {
+    ULNA_UNROLL
+    for (size_t i = 0; i < kPixels * kVectors; ++i) sums[i / kVectors][i % kVectors] = F32{};
+  }
+
+  template <size_t kPixels, size_t kVectors>
+  ULNA_INLINE void finish(const Gemm& gemm, const Panel& panel, size_t pixel, F32 (&sums)[kPixels][kVectors]) const {
+    ULNA_UNROLL
+    for (size_t i = 0; i < kPixels * kVectors; ++i) {
+      const size_t channel = panel.channel + i % kVectors * kLanes;
+      F32& sum = sums[i / kVectors][i % kVectors];
+      sum = fma(sum, load<F32>(gemm.scales + channel), load<F32>(static_cast<const float*>(gemm.bias) + channel));
+    }
+    Floats::finish(gemm, panel, pixel, sums);
+  }
+};
+
+constexpr FloatGemmKernels kKernels{multiply<Floats>, multiply<Hybrid>};
+
+}  // namespace
+}  // namespace ulna::ULNA_ISA
+
+ULNA_KERNEL_TABLE(FloatGemmKernels, kKernels)

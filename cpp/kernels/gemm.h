@@ -1,0 +1,70 @@
+// The matrix product under every convolution and fully connected layer.
+#pragma once
+
+#include "kernels/epilogue.h"
+#include "runtime/isa.h"
+#include "runtime/sizes.h"
+
+namespace ulna {
+
+// Output channels are cut into panels of whole vectors, as evenly as can be, the wider ones first.
+struct Panels {
+  size_t count = 0, narrow = 0, wide_count = 0;
+
+  Panels() = default;
+  ULNA_INLINE Panels(size_t vectors, size_t most_vectors)
+      : count(divide_up(vectors, most_vectors)), narrow(vectors / count), wide_count(vectors % count) {}
+
+  ULNA_INLINE size_t first_vector(size_t panel) const { return panel * narrow + lesser(panel, wide_count); }
+  ULNA_INLINE size_t vectors(size_t panel) const { return narrow + (panel < wide_count); }
+};
+
+// output[pixel][channel] = bias[channel] + the sum over k of input[pixel][k] * weights[k][channel]
+//
+// Each k is one 4-byte unit: a float, two int16 values or four bytes. It lies at input + pixel_offsets[pixel] +
+// depth_offsets[k], and those two tables express any window, stride, dilation or group without copying the image.
+struct Gemm {
+  const std::byte* input;
+  const uint32_t* pixel_offsets;
+  size_t pixels;
+  const uint32_t* depth_offsets;
+  size_t depth;
+
+  const std::byte* weights;  // [panel][k][vector][lane]
+  Panels panels;
+  size_t channels;
+  const void* bias;  // float or int32; like the scales, padded to whole vectors
+
+  std::byte* output;
+  size_t output_stride;  // in bytes
+
+  FloatEpilogue epilogue;
+
+  // Integer products store raw int32 sums if there are no scales.
+  const float* scales;
+  Requantization requantization;
+  const int32_t* pixel_terms;  // if set, added to every sum of the pixel
+
+  // Weights that will be needed after this call's. Each panel fetches the next into L2 while it computes.
+  bool prefetches;
+  const std::byte* upcoming;
+};
+
+using GemmKernel = void (*)(const Gemm&, Range panels);
+
+struct FloatGemmKernels {
+  GemmKernel floats;
+  // Float input by int8 weights, one byte to a lane, times `scales`. It is for a few pixels, where reading the
+  // weights is all of the cost.
+  GemmKernel hybrid;
+};
+
+struct IntegerGemmKernels : UsesDotProduct {
+  GemmKernel words;
+  GemmKernel bytes;  // null without a byte dot product
+
+  // terms[pixel] = factor * the sum of the pixel's input bytes, which lie in `runs` runs of `run_bytes`.
+  void (*sum_pixels)(const Gemm&, size_t runs, size_t run_bytes, int32_t factor, int32_t* terms);
+};
+
+}  // namespace ulna

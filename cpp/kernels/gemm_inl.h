@@ -1,0 +1,158 @@
+// The register tiling of a matrix product, for any kind of product.
+#pragma once
+
+#include "kernels/epilogue_inl.h"
+#include "kernels/gemm.h"
+
+namespace ulna::ULNA_ISA {
+
+inline constexpr size_t kPanelVectors = kRegisters / 8;
+
+// Three quarters of the registers hold sums; the rest hold a row of weights and the broadcast input. Eight pixels
+// are enough to hide the latency of two 4-cycle multipliers, and as many pointers as x86 has registers for.
+constexpr size_t tile_pixels(size_t vectors) { return lesser<size_t>(8, kRegisters * 3 / 4 / vectors); }
+
+// Where a panel's data starts.
+struct Panel {
+  const std::byte* weights;
+  size_t channel, channels;
+  const std::byte* prefetch;
+  size_t prefetch_step;
+};
+
+// `Product` has: Sum, the vector type; kWeightBytes, for each vector of weights; start(gemm, panel, pixel, sums);
+// weights(address); multiply_add(sum, input address, weights); and finish(gemm, panel, pixel, sums).
+template <class Product, size_t kPixels, size_t kVectors, bool kPrefetch = false>
+__attribute__((noinline)) void multiply_tiles(const Gemm& gemm, const Panel& panel, size_t pixel, size_t end) {
+  using Sum = typename Product::Sum;
+  // A small tile sums alternate k separately, as it would otherwise wait on each addition.
+  constexpr size_t kChains = kPixels * kVectors <= 2 ? 4 : kPixels * kVectors <= 4 ? 2 : 1;
+  const Product product(gemm);
+  const std::byte* prefetch = panel.prefetch;
+  const size_t prefetch_step = panel.prefetch_step;
+
+  for (; pixel < end; pixel += kPixels) {
+    const std::byte* inputs[kPixels];
+    ULNA_UNROLL
+    for (size_t p = 0; p < kPixels; ++p) {
+      inputs[p] = gemm.input + gemm.pixel_offsets[pixel + p];
+      advance(inputs[p], 0);
+    }
+    Sum sums[kChains][kPixels][kVectors];
+    product.start(gemm, panel, pixel, sums[0]);
+
+    const std::byte* weights = panel.weights;
+    const auto accumulate = [&](Sum(&chain)[kPixels][kVectors], size_t offset) ULNA_ALWAYS {
+      Sum row[kVectors];
+      ULNA_UNROLL
+      for (size_t v = 0; v < kVectors; ++v) row[v] = Product::weights(weights + v * Product::kWeightBytes);
+      weights += kVectors * Product::kWeightBytes;
+      ULNA_UNROLL
+      for (size_t p = 0; p < kPixels; ++p) {
+        const Sum input = Product::broadcast(inputs[p] + offset);
+        ULNA_UNROLL
+        for (size_t v = 0; v < kVectors; ++v) chain[p][v] = Product::multiply_add(chain[p][v], input, row[v]);
+      }
+    };
+
+    const uint32_t *offset = gemm.depth_offsets, *const last = offset + gemm.depth;
+    if constexpr (kChains > 1) {
+      ULNA_UNROLL
+      for (size_t i = kPixels * kVectors; i < kChains * kPixels * kVectors; ++i) {
+        sums[i / (kPixels * kVectors)][i / kVectors % kPixels][i % kVectors] = Sum{};
+      }
+      for (; offset + kChains <= last; offset += kChains) {
+        ULNA_UNROLL
+        for (size_t chain = 0; chain < kChains; ++chain) accumulate(sums[chain], offset[chain]);
+      }
+      ULNA_UNROLL
+      for (size_t i = kPixels * kVectors; i < kChains * kPixels * kVectors; ++i) {
+        Sum& sum = sums[0][i / kVectors % kPixels][i % kVectors];
+        sum = Product::add(sum, sums[i / (kPixels * kVectors)][i / kVectors % kPixels][i % kVectors]);
+      }
+      for (; offset != last; ++offset) accumulate(sums[0], *offset);
+    } else {
+      do {
+        if constexpr (kPrefetch) {
+          __builtin_prefetch(prefetch, 0, 2);
+          prefetch += prefetch_step;
+        }
+        accumulate(sums[0], *offset);
+      } while (++offset != last);
+    }
+    product.finish(gemm, panel, pixel, sums[0]);
+  }
+}
+
+template <class Product, size_t kVectors>
+void multiply_panel(const Gemm& gemm, Panel panel) {
+  constexpr size_t kPixels = lesser(Product::kMostPixels, tile_pixels(kVectors));
+  const size_t tiles = gemm.pixels / kPixels;
+  size_t pixel = tiles * kPixels;
+  if constexpr (kVectors + 1 >= kPanelVectors && kPixels > 4) {
+    if (panel.prefetch && tiles > 0) {
+      panel.prefetch_step = lesser(kCacheLine, divide_up(kVectors * Product::kWeightBytes, tiles));
+      multiply_tiles<Product, kPixels, kVectors, true>(gemm, panel, 0, pixel);
+    } else if (tiles > 0) {
+      multiply_tiles<Product, kPixels, kVectors>(gemm, panel, 0, pixel);
+    }
+  } else if (tiles > 0) {
+    multiply_tiles<Product, kPixels, kVectors>(gemm, panel, 0, pixel);
+  }
+  const auto leftover = [&]<size_t kFew>() ULNA_ALWAYS {
+    if constexpr (kFew < kPixels) {
+      if (gemm.pixels - pixel < kFew) return;
+      multiply_tiles<Product, kFew, kVectors>(gemm, panel, pixel, pixel + kFew);
+      pixel += kFew;
+    }
+  };
+  leftover.template operator()<4>();
+  leftover.template operator()<2>();
+  leftover.template operator()<1>();
+}
+
+template <class Product>
+void multiply(const Gemm& gemm, Range panels) {
+  const size_t vector_bytes = gemm.depth * Product::kWeightBytes;
+  for (size_t index = panels.begin; index < panels.end; ++index) {
+    const size_t first = gemm.panels.first_vector(index), vectors = gemm.panels.vectors(index);
+    const std::byte* weights = gemm.weights + first * vector_bytes;
+    const std::byte* next = index + 1 < panels.end ? weights + vectors * vector_bytes : gemm.upcoming;
+    const Panel panel{weights, first * kLanes, lesser(vectors * kLanes, gemm.channels - first * kLanes),
+                      gemm.prefetches ? next : nullptr, 0};
+    [&]<size_t... v>(Indices<v...>) ULNA_ALWAYS {
+      (..., (vectors == v + 1 ? multiply_panel<Product, v + 1>(gemm, panel) : void()));
+    }(make_indices<kPanelVectors>());
+  }
+}
+
+// Starts every pixel's sums at the bias.
+template <class Sum, size_t kPixels, size_t kVectors>
+ULNA_INLINE void start_at_bias(const Gemm& gemm, const Panel& panel, Sum (&sums)[kPixels][kVectors]) {
+  ULNA_UNROLL
+  for (size_t v = 0; v < kVectors; ++v) {
+    const Sum bias = load<Sum>(static_cast<const uint32_t*>(gemm.bias) + panel.channel + v * kLanes);
+    ULNA_UNROLL
+    for (size_t p = 0; p < kPixels; ++p) sums[p][v] = bias;
+  }
+}
+
+// Stores a tile of 32-bit values.
+template <class Sum, size_t kPixels, size_t kVectors>
+ULNA_INLINE void store_tile(const Gemm& gemm, const Panel& panel, size_t pixel, const Sum (&sums)[kPixels][kVectors]) {
+  const size_t stride = gemm.output_stride, last = panel.channels - (kVectors - 1) * kLanes;
+  const auto store_all = [&](auto count) ULNA_ALWAYS {
+    std::byte* output = gemm.output + pixel * stride + panel.channel * 4;
+    ULNA_UNROLL
+    for (size_t p = 0; p < kPixels; ++p, advance(output, stride)) {
+      ULNA_UNROLL
+      for (size_t v = 0; v + 1 < kVectors; ++v) store(output + v * kVectorBytes, sums[p][v]);
+      store(output + (kVectors - 1) * kVectorBytes, sums[p][kVectors - 1], count);
+    }
+  };
+  if (last == kLanes) return store_all(Full{});
+  if (last == kLanes / 2) return store_all(Half{});
+  store_all(last);
+}
+
+}  // namespace ulna::ULNA_ISA

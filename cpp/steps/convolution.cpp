@@ -1,0 +1,253 @@
+// Convolutions and fully connected layers, as matrix products over packed weights.
+#include "kernels/gemm.h"
+#include "kernels/traits.h"
+#include "runtime/float_mode.h"
+#include "steps/elementwise.h"
+#include "steps/window_step.h"
+
+namespace ulna {
+namespace {
+
+enum class Product { kFloats, kHybrid, kWords, kBytes };
+enum class Result { kFloats, kSums, kWords, kBytes };
+
+// Weights up to this size stay in L2, and are read once for each block of input that fits L1. Larger ones are read
+// once in all, or as nearly so as blocks of input that fit L2 allow.
+constexpr size_t kCachedWeights = 256 << 10, kL1Block = 20 << 10, kL2Block = 320 << 10;
+// Every height of tile divides this, or nearly.
+constexpr size_t kPixelUnit = 24;
+
+class ConvolutionStep : public WindowStep {
+ public:
+  explicit ConvolutionStep(const Arguments& a)
+      : WindowStep(a, a.size("input_size", 1, 4)),
+        traits_(kernels_for<IsaTraits>(a.isa)),
+        integers_(kernels_for<IntegerGemmKernels>(a.isa)),
+        elementwise_(kernels_for<ElementwiseKernels>(a.isa)),
+        product_(static_cast<Product>(a.choice("product", {"floats", "hybrid", "words", "bytes"}))),
+        result_(static_cast<Result>(a.choice("result", {"floats", "sums", "words", "bytes"}))),
+        result_bytes_(result_ == Result::kBytes   ? 1
+                      : result_ == Result::kWords ? 2
+                                                  : 4),
+        groups_(a.size("groups", 1, window_.channels)),
+        channels_(a.size("group_outputs", 1, INT32_MAX)),
+        padded_channels_(round_up(channels_, traits_.lanes)),
+        stager_(a, window_, a.size("input_size"), 1, window_.x.span(window_.x.output)),
+        epilogue_(a, product(groups_ - 1, channels_) + padded_channels_),
+        followers_(a, result_bytes_),
+        sum_factor_(a.integer("sum_factor", -255, 255)) {
+    const FloatGemmKernels& floats = kernels_for<FloatGemmKernels>(a.isa);
+    const GemmKernel by_product[] = {floats.floats, floats.hybrid, integers_.words, integers_.bytes};
+    multiply_ = by_product[static_cast<int>(product_)];
+    const bool is_float = product_ == Product::kFloats || product_ == Product::kHybrid;
+    require(multiply_ && is_float == (result_ == Result::kFloats) && (!sum_factor_ || product_ == Product::kBytes),
+            "this product cannot be computed");
+    require(stager_.element_bytes() == (is_float                      ? 4
+                                        : product_ == Product::kWords ? 2
+                                                                      : 1),
+            "the input does not fit the product");
+    require(window_.channels % groups_ == 0, "the groups must divide the channels");
+
+    output_stride_ = product(groups_, channels_, result_bytes_);
+    output_bytes = {product(output_pixels(), output_stride_)};
+    if (followers_.has_residual()) input_bytes.push_back(output_bytes[0]);
+    if (epilogue_.residual_channels()) {
+      require(is_float && groups_ == 1, "only an ungrouped float convolution has a residual in its epilogue");
+      input_bytes.push_back(product(output_pixels(), epilogue_.residual_channels(), 4));
+    }
+    lay_out_input(a.flag("joins_columns"));
+    read_weights(a);
+    choose_blocks();
+  }
+
+  // Threads share the larger of the weights and the image, so that each core's cache holds only its part.
+  void run(Operands operands, const Context& context) const override {
+    const size_t tasks = tasks_for(cycles_, context.crew.threads());
+    const bool by_channels =
+        tasks > 1 && gemm_.panels.count > 1 && (weights_.count > input_bytes[0] + output_bytes[0] || rows_ < tasks);
+    if (by_channels) {
+      const size_t parts = lesser(tasks, gemm_.panels.count);
+      context.parallel(parts, [=, this](size_t task, std::byte* scratch) {
+        compute(operands, {0, rows_}, share(gemm_.panels.count, parts, task), scratch);
+      });
+    } else {
+      RowStep::run(operands, context);
+    }
+  }
+
+  void run_rows(Operands operands, Range rows, std::byte* scratch) const override {
+    compute(operands, rows, {0, gemm_.panels.count}, scratch);
+  }
+
+ private:
+  void lay_out_input(bool joins_columns) {
+    const Axis &y = window_.y, &x = window_.x;
+    require(!joins_columns || (groups_ == 1 && x.dilation == 1), "these columns are not adjacent");
+    const auto is_unit = [](const Axis& axis) {
+      return axis.kernel == 1 && axis.stride == 1 && !axis.is_padded() && axis.output == axis.input;
+    };
+    is_pointwise_ = is_unit(y) && is_unit(x);
+    group_bytes_ = stager_.pixel_bytes() / groups_;
+    run_bytes_ = product(group_bytes_, joins_columns ? x.kernel : 1);
+    runs_ = product(y.kernel, joins_columns ? 1 : x.kernel);
+    // A run's last unit may reach past its end, where the weights are 0. Only staged input has room for that.
+    is_staged_ = stager_.converts() || y.is_padded() || x.is_padded() || run_bytes_ % 4 != 0;
+    source_row_bytes_ = is_staged_ ? stager_.row_bytes() : row_bytes_;
+    require(is_pointwise_ || product(y.span(1) + y.stride, source_row_bytes_) <= INT32_MAX, "the rows are too long");
+    require(product(runs_, run_bytes_ + 4) <= INT32_MAX / kPixelUnit, "the window is too large");
+    for (size_t row = 0; row < y.kernel; ++row) {
+      for (size_t column = 0; column < (joins_columns ? 1 : x.kernel); ++column) {
+        const size_t start = row * y.dilation * source_row_bytes_ + column * x.dilation * stager_.pixel_bytes();
+        for (size_t unit = 0; unit < run_bytes_; unit += 4) depth_offsets_.push_back(start + unit);
+      }
+    }
+  }
+
+  void read_weights(const Arguments& a) {
+    group_weight_bytes_ = product(depth_offsets_.size(), padded_channels_, product_ == Product::kHybrid ? 1 : 4);
+    weights_ = a.bytes("weights", product(groups_, group_weight_bytes_));
+    bias_ = a.bytes("bias", product(groups_, padded_channels_, 4));
+    if (product_ == Product::kHybrid || result_bytes_ < 4)
+      scales_ = a.array<float>("scales", groups_ * padded_channels_);
+    if (result_bytes_ < 4) gemm_.requantization = read_requantization(a, result_bytes_);
+    gemm_.depth_offsets = depth_offsets_.data();
+    gemm_.depth = depth_offsets_.size();
+    gemm_.panels = Panels(padded_channels_ / traits_.lanes, traits_.panel_vectors);
+    gemm_.channels = channels_;
+    gemm_.prefetches = a.flag("prefetches");
+    // Two multiplies a cycle, a few cycles to finish each vector, and weights that arrive 32 bytes a cycle.
+    cycles_ =
+        product(output_pixels(), groups_, padded_channels_ / traits_.lanes, gemm_.depth / 2 + 2) + weights_.count / 32;
+  }
+
+  void choose_blocks() {
+    const Axis &y = window_.y, &x = window_.x;
+    const size_t budget = weights_.count <= kCachedWeights ? kL1Block : kL2Block;
+    size_t staged_bytes;
+    if (is_pointwise_) {
+      // Each panel writes part of every pixel, so with several of them the output has to stay in cache too.
+      const size_t pixel_bytes = stager_.pixel_bytes() + (budget == kL1Block ? output_stride_ / 2 : 0);
+      block_pixels_ = lesser(output_pixels(),
+                             greater<size_t>(1, lesser<size_t>(16, budget / pixel_bytes / kPixelUnit)) * kPixelUnit);
+      for (size_t pixel = 0; pixel < block_pixels_; ++pixel) pixel_offsets_.push_back(pixel * stager_.pixel_bytes());
+      staged_bytes = block_pixels_ * stager_.pixel_bytes();
+      require(staged_bytes <= INT32_MAX, "the pixels are too large");
+    } else {
+      // Enough rows to fill the tiles, and to repay staging the rows that two blocks share.
+      const size_t row_step = y.stride * source_row_bytes_;
+      const size_t least =
+          greater(divide_up(4 * kPixelUnit, x.output), lesser(2 * y.span(1) / y.stride, kL2Block / row_step));
+      const size_t most = (INT32_MAX - y.span(1) * source_row_bytes_) / row_step;
+      block_rows_ = divide_up(y.output, divide_up(y.output, lesser(most, greater(least, budget / row_step))));
+      block_pixels_ = block_rows_ * x.output;
+      for (size_t row = 0; row < block_rows_; ++row) {
+        for (size_t column = 0; column < x.output; ++column)
+          pixel_offsets_.push_back(row * row_step + column * x.stride * stager_.pixel_bytes());
+      }
+      staged_bytes = y.span(block_rows_) * source_row_bytes_;
+    }
+    gemm_.pixel_offsets = pixel_offsets_.data();
+    terms_offset_ = is_staged_ ? round_up(staged_bytes + Stager::kSlack, kCacheLine) : 0;
+    sums_offset_ = terms_offset_ + (sum_factor_ ? round_up(4 * block_pixels_, kCacheLine) : 0);
+    scratch_bytes = sums_offset_ + (result_ == Result::kWords ? product(block_pixels_, padded_channels_, 4) : 0);
+  }
+
+  void compute(Operands operands, Range rows, Range panels, std::byte* scratch) const {
+    const FloatMode mode(result_ == Result::kFloats ? FloatMode::kFlush : FloatMode::kKeep);
+    const size_t width = window_.x.output;
+    if (is_pointwise_) {
+      for (size_t pixel = rows.begin * width, end = rows.end * width; pixel < end; pixel += block_pixels_) {
+        const size_t count = lesser(block_pixels_, end - pixel);
+        const std::byte* input = operands.get(0) + pixel * pixel_bytes_;
+        if (is_staged_) stager_.stage_pixels(scratch, input, count);
+        compute_block(operands, is_staged_ ? scratch : input, {pixel, pixel + count}, panels, scratch);
+      }
+      return;
+    }
+    for_each_image(rows, [&](size_t index, Range own) {
+      const Axis& y = window_.y;
+      const std::byte* image = operands.get(0) + index * image_bytes();
+      for (size_t row = own.begin; row < own.end; row += block_rows_) {
+        const size_t count = lesser(block_rows_, own.end - row), pixel = (index * y.output + row) * width;
+        if (is_staged_) stager_.stage_rows(scratch, image, y.start(row), y.span(count));
+        compute_block(operands, is_staged_ ? scratch : image + y.start(row) * row_bytes_,
+                      {pixel, pixel + count * width}, panels, scratch);
+      }
+    });
+  }
+
+  void compute_block(Operands operands, const std::byte* input, Range pixels, Range panels, std::byte* scratch) const {
+    std::byte* const output = operands.get(input_bytes.size()) + pixels.begin * output_stride_;
+    auto* const terms = reinterpret_cast<int32_t*>(scratch + terms_offset_);
+    const Range channels{gemm_.panels.first_vector(panels.begin) * traits_.lanes,
+                         lesser(channels_, gemm_.panels.first_vector(panels.end) * traits_.lanes)};
+    Gemm gemm = gemm_;
+    gemm.pixels = pixels.size();
+    for (size_t group = 0; group < groups_; ++group) {
+      const float* scales = scales_ ? scales_.data() + group * padded_channels_ : nullptr;
+      std::byte* const group_output = output + group * channels_ * result_bytes_;
+      gemm.input = input + group * group_bytes_;
+      gemm.weights = weights_.data() + group * group_weight_bytes_;
+      gemm.bias = bias_.data() + group * padded_channels_ * 4;
+      gemm.epilogue = epilogue_.at(operands, pixels.begin, group * channels_);
+      if (sum_factor_) {
+        integers_.sum_pixels(gemm, runs_, run_bytes_, sum_factor_, terms);
+        gemm.pixel_terms = terms;
+      }
+      if (result_ != Result::kWords) {
+        gemm.scales = scales, gemm.output = group_output, gemm.output_stride = output_stride_;
+        multiply_(gemm, panels);
+        continue;
+      }
+      gemm.output = scratch + sums_offset_, gemm.output_stride = padded_channels_ * 4;
+      multiply_(gemm, panels);
+      const Requantization& r = gemm.requantization;
+      for (size_t pixel = 0; pixel < pixels.size(); ++pixel) {
+        elementwise_.requantize_words(
+            reinterpret_cast<int32_t*>(gemm.output) + pixel * padded_channels_ + channels.begin,
+            scales + channels.begin, r.zero_point, r.low, r.high,
+            reinterpret_cast<int16_t*>(group_output + pixel * output_stride_) + channels.begin, channels.size());
+      }
+    }
+    if (followers_.any()) follow(operands, pixels, channels);
+  }
+
+  void follow(Operands operands, Range pixels, Range channels) const {
+    const auto apply = [&](size_t element, size_t count) {
+      const size_t offset = element * result_bytes_;
+      followers_.apply(operands.get(input_bytes.size()) + offset,
+                       followers_.has_residual() ? operands.get(1) + offset : nullptr, count);
+    };
+    if (channels.size() == channels_)
+      return apply(pixels.begin * groups_ * channels_, pixels.size() * groups_ * channels_);
+    for (size_t run = pixels.begin * groups_; run < pixels.end * groups_; ++run)
+      apply(run * channels_ + channels.begin, channels.size());
+  }
+
+  const IsaTraits& traits_;
+  const IntegerGemmKernels& integers_;
+  const ElementwiseKernels& elementwise_;
+  Product product_;
+  Result result_;
+  size_t result_bytes_, groups_;
+  size_t channels_, padded_channels_;  // a group's outputs
+  Stager stager_;
+  FloatEpilogueArguments epilogue_;
+  Followers followers_;
+  // Weights that have a zero point are stored less 128, and each pixel's sum times this makes up the difference.
+  int32_t sum_factor_;
+
+  GemmKernel multiply_;
+  Gemm gemm_{};
+  Constant<std::byte> weights_, bias_;
+  Constant<float> scales_;
+  std::vector<uint32_t> pixel_offsets_, depth_offsets_;
+  bool is_pointwise_, is_staged_;
+  size_t group_bytes_, runs_, run_bytes_, source_row_bytes_, output_stride_, group_weight_bytes_;
+  size_t block_pixels_, block_rows_ = 0, terms_offset_, sums_offset_;
+};
+
+const bool registered = register_step<ConvolutionStep>("convolution");
+
+}  // namespace
+}  // namespace ulna

@@ -1,0 +1,99 @@
+// Products of two float matrices that are both computed, as in attention.
+#include <cstring>
+
+#include "kernels/copy.h"
+#include "kernels/gemm.h"
+#include "kernels/traits.h"
+#include "runtime/float_mode.h"
+#include "runtime/step.h"
+
+namespace ulna {
+namespace {
+
+// A batch of matrices anywhere in a tensor, so that transposes around a product cost nothing. Strides count floats.
+struct Matrices {
+  Constant<int64_t> starts;
+  size_t row_stride, column_stride, bytes = 0;
+
+  Matrices(const Arguments& a, size_t count, size_t rows, size_t columns)
+      : starts(a.array<int64_t>("starts", count)),
+        row_stride(a.size("row_stride")),
+        column_stride(a.size("column_stride")) {
+    const size_t extent = product(rows - 1, row_stride) + product(columns - 1, column_stride) + 1;
+    for (size_t i = 0; i < count; ++i) bytes = greater(bytes, product(product(starts[i]) + extent, sizeof(float)));
+  }
+};
+
+class MatMulStep : public Step {
+ public:
+  explicit MatMulStep(const Arguments& a)
+      : copy_(kernels_for<CopyKernels>(a.isa)),
+        multiply_(kernels_for<FloatGemmKernels>(a.isa).floats),
+        lanes_(kernels_for<IsaTraits>(a.isa).lanes),
+        count_(a.size("count", 1)),
+        rows_(a.size("rows", 1)),
+        depth_(a.size("depth", 1)),
+        columns_(a.size("columns", 1)),
+        left_(a.group("left"), count_, rows_, depth_),
+        right_(a.group("right"), count_, depth_, columns_),
+        result_(a.group("result"), count_, rows_, columns_),
+        zeros_(round_up(columns_, lanes_)) {
+    require(left_.bytes <= UINT32_MAX, "the left matrix is too large");
+    require(result_.column_stride == 1 && (right_.column_stride == 1 || right_.row_stride == 1),
+            "the matrices are not laid out in rows or columns");
+    for (size_t row = 0; row < rows_; ++row) row_offsets_.push_back(row * left_.row_stride * sizeof(float));
+    for (size_t k = 0; k < depth_; ++k) depth_offsets_.push_back(k * left_.column_stride * sizeof(float));
+    panels_ = Panels(zeros_.size() / lanes_, kernels_for<IsaTraits>(a.isa).panel_vectors);
+    input_bytes = {left_.bytes, right_.bytes};
+    output_bytes = {result_.bytes};
+    scratch_bytes = product(depth_, panels_.vectors(0), lanes_, sizeof(float));
+    cycles_ = product(count_, rows_ + 4, depth_, zeros_.size() / lanes_) / 2;
+  }
+
+  void run(Operands operands, const Context& context) const override {
+    const size_t panels = count_ * panels_.count, tasks = lesser(panels, tasks_for(cycles_, context.crew.threads()));
+    context.parallel(tasks, [=, this](size_t task, std::byte* scratch) {
+      const FloatMode mode(FloatMode::kFlush);
+      const Range own = share(panels, tasks, task);
+      for (size_t index = own.begin; index < own.end; ++index)
+        multiply_panel(operands, index / panels_.count, index % panels_.count, scratch);
+    });
+  }
+
+ private:
+  void multiply_panel(Operands operands, size_t matrix, size_t panel, std::byte* packed) const {
+    const size_t first = panels_.first_vector(panel) * lanes_, width = panels_.vectors(panel) * lanes_,
+                 columns = lesser(width, columns_ - first);
+    const uint32_t* right = operands.get<uint32_t>(1) + right_.starts[matrix] + first * right_.column_stride;
+    if (columns < width) std::memset(packed, 0, depth_ * width * sizeof(float));
+    if (right_.column_stride == 1) {
+      copy_.copy_runs({packed, reinterpret_cast<const std::byte*>(right), depth_, columns * 4,
+                       static_cast<ptrdiff_t>(width * 4), static_cast<ptrdiff_t>(right_.row_stride * 4)});
+    } else {
+      copy_.transpose(reinterpret_cast<uint32_t*>(packed), width, right, right_.column_stride, columns, depth_);
+    }
+    Gemm gemm{};
+    gemm.input = operands.get(0) + left_.starts[matrix] * sizeof(float);
+    gemm.pixel_offsets = row_offsets_.data(), gemm.pixels = rows_;
+    gemm.depth_offsets = depth_offsets_.data(), gemm.depth = depth_;
+    gemm.weights = packed, gemm.bias = zeros_.data();
+    gemm.panels = Panels(width / lanes_, width / lanes_), gemm.channels = columns;
+    gemm.output = operands.get(2) + (result_.starts[matrix] + first) * sizeof(float);
+    gemm.output_stride = result_.row_stride * sizeof(float);
+    multiply_(gemm, {0, 1});
+  }
+
+  const CopyKernels& copy_;
+  GemmKernel multiply_;
+  size_t lanes_, count_, rows_, depth_, columns_;
+  Matrices left_, right_, result_;
+  std::vector<float> zeros_;
+  std::vector<uint32_t> row_offsets_, depth_offsets_;
+  Panels panels_;
+  size_t cycles_;
+};
+
+const bool registered = register_step<MatMulStep>("matmul");
+
+}  // namespace
+}  // namespace ulna

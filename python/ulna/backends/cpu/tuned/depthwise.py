@@ -1,0 +1,81 @@
+"""Depthwise convolutions with one output for each channel."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ulna.backends.cpu.rules import Recipe, Site
+from ulna.backends.cpu.tuned.convolution import accept_window, constants_of, float_constant, window_arguments
+from ulna.backends.cpu.tuned.fused import Ending
+from ulna.backends.cpu.tuned.integer_products import IntegerInput, centred_weights, fits_int8, requantization
+from ulna.backends.cpu.tuned.packing import IsaTraits, Packed, aligned_empty, as_units, isa_traits, padded
+from ulna.layers import DepthwiseConvolution
+from ulna.layers.window import Window
+
+
+def depthwise_recipe(layer: DepthwiseConvolution, site: Site, ending: Ending) -> Recipe:
+    x, y = site.inputs[0], site.outputs[0]
+    window = layer.window(site.inputs[1].shape)
+    accept_window(window, x)
+    step = "integer_depthwise" if x.quantization else "float_depthwise"
+
+    def arguments() -> dict[str, Any]:
+        traits = isa_traits(site.context.isa)
+        if x.quantization:
+            # After this many chunks the channels line up again, or the row ends.
+            chunk, channels = 4 * traits.lanes, x.shape[3]
+            phases = min(channels // math.gcd(channels, chunk), -(-y.shape[2] * channels // chunk))
+            key = step, _slides(window), phases, layer.clamp, x.dtype, x.quantization, y.dtype, y.quantization
+            packed = site.shared(key, constants_of(site), lambda: _pack_integers(layer, site, phases, traits))
+        else:
+            packed = site.shared(step, constants_of(site), lambda: _pack_floats(site, traits))
+        return {**window_arguments(window, x.shape, y.shape), **packed.for_step(), **ending.arguments(traits.lanes)}
+
+    return Recipe(step, arguments, ending.step_inputs, kernel=f"{step}_{'x'.join(map(str, window.kernel))}")
+
+
+def _pack_floats(site: Site, traits: IsaTraits) -> Packed:
+    channels = site.outputs[0].shape[3]
+    rows = np.vstack([float_constant(site, 2, channels), float_constant(site, 1).reshape(-1, channels)])
+    by_vector = padded(rows, traits.lanes).reshape(len(rows), -1, traits.lanes).transpose(1, 0, 2)
+    weights = aligned_empty(by_vector.shape, np.float32)
+    weights[...] = by_vector
+    return Packed({"weights": weights})
+
+
+def _slides(window: Window) -> bool:
+    """Whether the kernel that shares input rows between output rows takes this window."""
+    height, width = window.kernel
+    return ((height == 3 and width <= 3) or height == 5) and window.strides[0] <= 2 and window.dilations[0] == 1
+
+
+def _pack_integers(layer: DepthwiseConvolution, site: Site, phases: int, traits: IsaTraits) -> Packed:
+    """cpp/kernels/depthwise.h has the layout, and dot/depthwise.cpp the order of a chunk's elements."""
+    x, y, window = site.inputs[0], site.outputs[0], layer.window(site.inputs[1].shape)
+    channels, values = x.shape[3], centred_weights(site, 3)
+    vector, lane = np.ogrid[:4, : traits.lanes]
+    if traits.has_dot_bytes and x.dtype.itemsize == y.dtype.itemsize == 1 and fits_int8(values):
+        staged, stored = IntegerInput.for_bytes(x, traits), values.astype(np.int8)
+        order = 16 * (lane // 4) + 4 * vector + lane % 4
+    else:
+        staged, stored = IntegerInput.for_words(x), values
+        order = vector // 2 * 2 * traits.lanes + 8 * (lane // 4) + 4 * (vector % 2) + lane % 4
+
+    height = window.kernel[0] if _slides(window) else 1
+    groups = as_units(stored.reshape(channels, height, -1)).reshape(channels, height, -1).transpose(2, 1, 0)
+    multipliers = layer.multipliers(site.inputs, y)
+    table = np.vstack([staged.folded_bias(site, values), multipliers.view(np.int32), groups.reshape(-1, channels)])
+    elements = np.arange(phases)[:, None] * order.size + order.ravel()
+    weights = aligned_empty((phases, len(table), order.size), np.int32)
+    weights[...] = table[:, elements % channels].transpose(1, 0, 2)
+    return Packed(
+        {
+            **staged.arguments(),
+            "weights": weights,
+            "slides": _slides(window),
+            "input_size": x.dtype.itemsize,
+            "result_size": y.dtype.itemsize,
+            "requantization": requantization(y, layer.clamp, multipliers),
+        }
+    )

@@ -1,0 +1,131 @@
+"""A convolution together with the layers that are computed as part of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ulna.backends.cpu.rules import Site
+from ulna.backends.cpu.tuned.elementwise import byte_table, quantized_binary, unary_function
+from ulna.graph.nodes import Tensor
+from ulna.layers import NO_CLAMP, Activation, ActivationFunction, Descriptor, ElementwiseBinary
+from ulna.layers.base import Infos
+from ulna.layers.numerics import Clamp, decode
+from ulna.layers.weighted import Weighted
+from ulna.tensor import TensorInfo
+
+
+@dataclass(frozen=True)
+class FloatTail:
+    """Applied in this order: the residual if it is not `residual_last`; one of `clamp`, `slopes` and `activation`; the
+    residual if it is."""
+
+    clamp: Clamp = NO_CLAMP
+    #: A constant with PReLU's slope for each channel, or one for all.
+    slopes: Tensor | None = None
+    activation: Activation | None = None
+    has_residual: bool = False
+    residual_last: bool = False
+
+    @property
+    def activates(self) -> bool:
+        return self.clamp != NO_CLAMP or self.slopes is not None or self.activation is not None
+
+    @property
+    def runs_afterwards(self) -> bool:
+        """Whether the activation is too long to apply in registers, so that nothing can follow it."""
+        return self.activation is not None and self.activation.function is not ActivationFunction.HARD_SWISH
+
+    def arguments(self, site: Site, residual: TensorInfo | None, lanes: int) -> dict[str, Any]:
+        channels, slopes = site.outputs[0].shape[-1], None
+        kind = "clamp" if self.clamp != NO_CLAMP else "none"
+        if self.slopes is not None:
+            kind, slopes = "prelu", np.zeros(channels + lanes, np.float32)
+            slopes[:channels] = decode(self.slopes.value, self.slopes.info).ravel()
+        elif self.activation and not self.runs_afterwards:
+            kind = "hard_swish"
+        epilogue = {
+            "activation": kind,
+            "low": self.clamp[0],
+            "high": self.clamp[1],
+            "slopes": slopes,
+            "residual_channels": residual.shape[-1] if residual else 0,
+            "residual_after_activation": self.residual_last,
+        }
+        then = unary_function(self.activation) if self.activation and self.runs_afterwards else None
+        return {"epilogue": epilogue, "then_function": then}
+
+
+@dataclass(frozen=True)
+class IntegerTail:
+    """Applied to the requantised result, in this order, with every rounding that the separate layers would have."""
+
+    #: The convolution's own output.
+    result: TensorInfo
+    #: A table, and its output.
+    table: tuple[Descriptor, TensorInfo] | None = None
+    addition: ElementwiseBinary | None = None
+
+    @property
+    def has_residual(self) -> bool:
+        return self.addition is not None
+
+    def arguments(self, site: Site, residual: TensorInfo | None, lanes: int) -> dict[str, Any]:
+        arguments: dict[str, Any] = {}
+        latest = self.result
+        if self.table:
+            arguments["then_table"] = byte_table(self.table[0], latest, self.table[1], site).view(np.uint8)
+            latest = self.table[1]
+        if self.addition and residual:
+            arguments["then_add"] = quantized_binary(self.addition, [latest, residual], site.outputs[0])
+        return arguments
+
+
+@dataclass(frozen=True)
+class Fused(Descriptor):
+    """Inputs: those of `core`, then the residual if the tail has one."""
+
+    core: Weighted
+    tail: FloatTail | IntegerTail
+    output: TensorInfo
+
+    arity = (2, 4)
+
+    @property
+    def kind(self) -> str:
+        return self.core.kind
+
+    def infer(self, inputs: Infos) -> list[TensorInfo]:
+        return [self.output]
+
+    def multiply_adds(self, inputs: Infos, outputs: Infos) -> int:
+        return self.core.multiply_adds(inputs, outputs)
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What follows a weighted layer's sums, whether or not anything was fused into it."""
+
+    tail: FloatTail | IntegerTail
+    site: Site
+    residual_index: int | None = None
+
+    @classmethod
+    def of(cls, layer: Weighted | Fused, site: Site) -> tuple[Weighted, Site, "Ending"]:
+        """The weighted layer alone, its own site, and its ending."""
+        if isinstance(layer, Weighted):
+            plain = IntegerTail(site.outputs[0]) if site.inputs[0].quantization else FloatTail(layer.clamp)
+            return layer, site, cls(plain, site)
+        count = len(site.inputs) - layer.tail.has_residual
+        outputs = [layer.tail.result] if isinstance(layer.tail, IntegerTail) else site.outputs
+        own = replace(site, inputs=site.inputs[:count], constants=site.constants[:count], outputs=outputs)
+        return layer.core, own, cls(layer.tail, site, count if layer.tail.has_residual else None)
+
+    @property
+    def step_inputs(self) -> Sequence[int]:
+        return (0,) if self.residual_index is None else (0, self.residual_index)
+
+    def arguments(self, lanes: int) -> dict[str, Any]:
+        residual = None if self.residual_index is None else self.site.inputs[self.residual_index]
+        return self.tail.arguments(self.site, residual, lanes)

@@ -1,0 +1,154 @@
+"""Products of two matrices, either of which may be computed."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ulna.backends.cpu.rules import Declined, Expansion, Plan, Recipe, Site, accept_if, rule
+from ulna.backends.cpu.tuned.convolution import IntegerSums
+from ulna.backends.cpu.tuned.elementwise import accept_float32
+from ulna.graph.builder import Builder
+from ulna.graph.nodes import Tensor
+from ulna.layers import (
+    Activation,
+    BatchMatMul,
+    BinaryOperation,
+    Cast,
+    Descriptor,
+    FullyConnected,
+    IntegerMatMul,
+    Reduce,
+    ReduceOperation,
+    Reinterpret,
+)
+from ulna.layers.base import Infos
+from ulna.layers.numerics import NO_CLAMP
+from ulna.tensor import DataType, Quantization, Shape, TensorInfo
+
+
+@dataclass(frozen=True)
+class TransposedMatMul(Descriptor):
+    """A float BatchMatMul with a Transpose before each input and after its output."""
+
+    left: tuple[int, ...]
+    right: tuple[int, ...]
+    result: tuple[int, ...]
+
+    arity = (2, 2)
+
+    @property
+    def kind(self) -> str:
+        return "BatchMatMul"
+
+    def product(self, inputs: Infos) -> Shape:
+        operands = [x.with_shape(x.shape[axis] for axis in order) for x, order in zip(inputs, (self.left, self.right))]
+        return BatchMatMul().infer(operands)[0].shape
+
+    def infer(self, inputs: Infos) -> list[TensorInfo]:
+        shape = self.product(inputs)
+        return [TensorInfo(shape[axis] for axis in self.result)]
+
+    def multiply_adds(self, inputs: Infos, outputs: Infos) -> int:
+        return outputs[0].size * inputs[0].shape[self.left[-1]]
+
+
+def _matrices(shape: Shape, order: tuple[int, ...], batch: Shape) -> dict[str, Any]:
+    """Where the matrices of a dense tensor lie once it is transposed by `order` and broadcast to `batch`."""
+    strides = [math.prod(shape[axis + 1 :]) for axis in order]
+    offsets = (np.arange(shape[axis]) * stride for axis, stride in zip(order[:-2], strides))
+    starts = functools.reduce(np.add.outer, offsets, np.zeros((), np.int64))
+    return {"starts": np.broadcast_to(starts, batch).flatten(), "row_stride": strides[-2], "column_stride": strides[-1]}
+
+
+@rule(TransposedMatMul)
+def _transposed_matmul(layer: TransposedMatMul, site: Site) -> Plan:
+    (a, b), (y,) = site.inputs, site.outputs
+    accept_float32(a, b)
+    accept_if(0 < a.nbytes < 2**32, "its left matrix is empty or over 4 GB")
+
+    def arguments() -> dict[str, Any]:
+        *batch, rows, columns = layer.product(site.inputs)
+        stored = tuple(layer.result.index(axis) for axis in range(y.rank))
+        return {
+            "count": math.prod(batch),
+            "rows": rows,
+            "depth": a.shape[layer.left[-1]],
+            "columns": columns,
+            "left": _matrices(a.shape, layer.left, tuple(batch)),
+            "right": _matrices(b.shape, layer.right, tuple(batch)),
+            "result": _matrices(y.shape, stored, tuple(batch)),
+        }
+
+    return Recipe("matmul", arguments)
+
+
+@rule(BatchMatMul)
+def _batch_matmul(layer: BatchMatMul, site: Site) -> Plan:
+    (a, b), (y,) = site.inputs, site.outputs
+    if (
+        site.constants[1]
+        and b.size == math.prod(b.shape[-2:])
+        and not (b.quantization and b.quantization.axis is not None)
+    ):
+
+        def with_weights(builder: Builder, inputs: list[Tensor]) -> Tensor:
+            weights = builder.transpose(builder.reshape(inputs[1], b.shape[-2:]), (1, 0))
+            product = builder.add(FullyConnected(), inputs[0], weights, dtype=y.dtype, quantization=y.quantization)
+            return builder.reshape(product, y.shape)
+
+        return Expansion(with_weights).accepted(site)
+    return _transposed_matmul(TransposedMatMul(*(tuple(range(x.rank)) for x in (a, b, y))), site)
+
+
+@rule(FullyConnected)
+def _computed_weights(layer: FullyConnected, site: Site) -> Plan:
+    if site.inputs[0].quantization:
+        raise Declined("quantised weights and bias must be constant")
+
+    def build(builder: Builder, inputs: list[Tensor]) -> Tensor:
+        x, weights, *bias = inputs
+        rows = builder.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+        y = builder.add(BatchMatMul(), rows, builder.transpose(weights, (1, 0)))
+        y = builder.binary(BinaryOperation.ADD, y, *bias) if bias else y
+        y = y if layer.clamp == NO_CLAMP else builder.add(Activation.clamping(layer.clamp), y)
+        return builder.reshape(y, site.outputs[0].shape)
+
+    return Expansion(build).accepted(site)
+
+
+def integer_weights(builder: Builder, matrix: Tensor, zero_points: Tensor) -> Tensor:
+    """IntegerMatMul's constant right side, as the weights of IntegerSums."""
+    zeros = zero_points.value.ravel()
+    quantization = Quantization(np.ones(zeros.size), zeros, 0) if np.ptp(zeros) else Quantization(1, zeros[0])
+    return builder.add(Reinterpret(matrix.dtype, quantization), builder.transpose(matrix, (1, 0)))
+
+
+def column_sums(builder: Builder, matrix: Tensor, zero_points: Tensor) -> Tensor:
+    """What each unit of the left side's zero point takes from each column of an IntegerMatMul."""
+    wide = (builder.add(Cast(DataType.INT32), x) for x in (matrix, zero_points))
+    return builder.add(Reduce(ReduceOperation.SUM, (0,)), builder.binary(BinaryOperation.SUB, *wide))
+
+
+@rule(IntegerMatMul)
+def _integer_matmul(layer: IntegerMatMul, site: Site) -> Plan:
+    _, b, _, b_zero = site.inputs
+    site.constant(1, "the right matrix")
+    site.constant(3, "the right matrix's zero point")
+    accept_if(b.rank == 2 and b_zero.size == math.prod(b_zero.shape[-1:]), "the right side must be one matrix")
+    accept_if(site.inputs[2].shape[-1:] in ((), (1,)), "the left zero point varies along the sum")
+
+    def build(builder: Builder, inputs: list[Tensor]) -> Tensor:
+        x, matrix, x_zero, matrix_zero = inputs
+        is_known = x_zero.is_constant and x_zero.info.size == 1
+        x = builder.add(Reinterpret(x.dtype, Quantization(1, x_zero.value.item() if is_known else 0)), x)
+        sums = builder.add(IntegerSums(), x, integer_weights(builder, matrix, matrix_zero))
+        if is_known:
+            return sums
+        zeros = builder.add(Cast(DataType.INT32), x_zero)
+        excess = builder.binary(BinaryOperation.MUL, zeros, column_sums(builder, matrix, matrix_zero))
+        return builder.binary(BinaryOperation.SUB, sums, excess)
+
+    return Expansion(build).accepted(site)

@@ -1,0 +1,89 @@
+"""Lays weights out in the order that the kernels read them."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ulna import _native
+from ulna.backends.handles import aligned_bytes
+from ulna.tensor import Array, Shape
+
+
+class IsaTraits(NamedTuple):
+    """cpp/kernels/traits.h says what these mean."""
+
+    lanes: int
+    panel_vectors: int
+    has_dot_bytes: bool
+    dot_bytes_is_signed: bool
+
+
+@functools.cache
+def isa_traits(isa: str) -> IsaTraits:
+    return IsaTraits(*_native.isa_traits(isa))
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A layer's constants as its step's arguments."""
+
+    arguments: dict[str, Any]
+
+    def for_step(self) -> dict[str, Any]:
+        """The step holds on to the weights, so it is they that keep this object, and its place in the cache, alive."""
+        weights = self.arguments["weights"].view(_Owned)
+        weights.owner = self
+        return {**self.arguments, "weights": weights}
+
+
+class _Owned(np.ndarray[Any, Any]):
+    owner: object
+
+
+def round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+def aligned_empty(shape: Shape, dtype: Any) -> Array:
+    return aligned_bytes(int(np.prod(shape)) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
+
+
+def padded(values: Array, unit: int, axis: int = -1) -> Array:
+    """With zeros added to make `axis` a multiple of `unit`."""
+    size = values.shape[axis]
+    if size % unit == 0:
+        return values
+    shape = list(values.shape)
+    shape[axis] = round_up(size, unit) - size
+    return np.concatenate([values, np.zeros(shape, values.dtype)], axis)
+
+
+def per_channel(values: Array, groups: int, lanes: int) -> Array:
+    """Each group's values, padded to whole vectors."""
+    return np.require(padded(values.reshape(groups, -1), lanes), None, ["C", "A"])
+
+
+def panels(weights: Array, traits: IsaTraits) -> Array:
+    """[groups, outputs, depth] as [group][panel][depth][vector][lane], with the panels of cpp/kernels/gemm.h."""
+    groups, outputs, depth = weights.shape
+    lanes = traits.lanes
+    vectors = -(-outputs // lanes)
+    count = -(-vectors // traits.panel_vectors)
+    packed = aligned_empty((groups, vectors * lanes * depth), weights.dtype)
+    first = 0
+    for panel in range(count):
+        width = (vectors // count + (panel < vectors % count)) * lanes
+        taken = weights[:, first : first + width].transpose(0, 2, 1)
+        target = packed[:, first * depth : (first + width) * depth].reshape(groups, depth, width)
+        target[..., : taken.shape[2]] = taken
+        target[..., taken.shape[2] :] = 0
+        first += width
+    return packed
+
+
+def as_units(runs: Array) -> Array:
+    """[..., runs, elements] of int8 or int16 as [..., units] of 4 bytes, with each run padded to whole units."""
+    units = np.ascontiguousarray(padded(runs, 4 // runs.itemsize)).view(np.int32)
+    return units.reshape(*runs.shape[:-2], -1)

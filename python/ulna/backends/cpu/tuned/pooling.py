@@ -1,0 +1,105 @@
+"""Pooling and resizing."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from ulna.backends.cpu.rules import Expansion, Plan, Recipe, Site, accept_if, rule
+from ulna.backends.cpu.tuned.convolution import accept_window, window_arguments
+from ulna.backends.cpu.tuned.integer_products import STORED_TYPES
+from ulna.backends.cpu.tuned.movement import remap
+from ulna.graph.builder import Builder
+from ulna.graph.nodes import Tensor
+from ulna.layers import NO_CLAMP, Descriptor, Pooling, PoolingAlgorithm, Resize, ResizeMethod
+from ulna.layers.numerics import Clamp, multiplier, stored_bounds
+from ulna.tensor import DataType, TensorInfo
+
+
+def accept_real(x: TensorInfo, y: TensorInfo) -> None:
+    accept_if(
+        x.dtype == DataType.FLOAT32 or (x.dtype in STORED_TYPES and x.quantization), f"there is no kernel for {x.dtype}"
+    )
+    accept_if(x.dtype == y.dtype, f"there is no kernel from {x.dtype} to {y.dtype}")
+    accept_if(x.size, "its input is empty")
+
+
+def accept_integer_sum(x: TensorInfo, count: int) -> None:
+    accept_if(not x.quantization or count * 256**x.dtype.itemsize < 2**31, "its sums could overflow 32 bits")
+
+
+def real_type(x: TensorInfo, y: TensorInfo, clamp: Clamp = NO_CLAMP) -> dict[str, Any]:
+    """The arguments of cpp/steps/real_type.h."""
+    low, high = clamp if y.dtype.kind == "f" else stored_bounds(clamp, y)
+    return {"type": x.dtype, "input_zero": x.zero_point, "zero_point": y.zero_point, "low": low, "high": high}
+
+
+def then_requantized(layer: Descriptor, y: TensorInfo) -> Expansion:
+    """For a layer that only picks elements: it runs in its input's quantisation, and a table follows."""
+    return Expansion(lambda builder, inputs: builder.requantize(builder.add(layer, *inputs), y))
+
+
+@rule(Pooling)
+def _pooling(layer: Pooling, site: Site) -> Plan:
+    (x,), (y,), window = site.inputs, site.outputs, layer.window
+    is_maximum = layer.algorithm is PoolingAlgorithm.MAX
+    accept_if(layer.algorithm is not PoolingAlgorithm.L2 and x.rank == 4, "only 2-D maximum and average have kernels")
+    accept_window(window, x)
+    if is_maximum and (x.dtype, x.quantization) != (y.dtype, y.quantization):
+        accept_real(x, x)
+        accept_if(layer.clamp == NO_CLAMP and y.dtype in STORED_TYPES, "there is no kernel that also requantises")
+        return then_requantized(layer, y)
+    if not (is_maximum and x.dtype in STORED_TYPES):
+        accept_real(x, y)
+        accept_integer_sum(x, math.prod(window.kernel))
+
+    def arguments() -> dict[str, Any]:
+        multipliers = None if is_maximum else multiplier(x.scale / y.scale / layer.divisors(x.shape[1:3]))
+        return {
+            **window_arguments(window, x.shape, y.shape),
+            **real_type(x, y, layer.clamp),
+            "multipliers": multipliers,
+        }
+
+    return Recipe("pooling", arguments, kernel=f"{layer.algorithm.value}_pooling")
+
+
+@rule(Resize)
+def _resize(layer: Resize, site: Site) -> Plan:
+    (x,), (y,) = site.inputs, site.outputs
+    axes = [axis for axis, size in enumerate(x.shape) if layer.resizes(axis, size)]
+    if layer.method is not ResizeMethod.LINEAR or all(x.shape[axis] == 1 for axis in axes):
+        if (x.dtype, x.quantization) == (y.dtype, y.quantization):
+            return remap(x, y, lambda axis, size: layer.samples(axis, size)[0])
+        accept_if(x.dtype in STORED_TYPES and y.dtype in STORED_TYPES, f"there is no kernel for {x.dtype}")
+        return then_requantized(layer, y)
+
+    accept_real(x, y)
+    down = 1 if x.rank == 4 and set(axes) <= {1, 2} else min(axes[0], x.rank - 2)
+    if down < 0:
+        return _as_row(layer, x, y)
+    accept_if(axes[-1] <= down + 1, "only two neighbouring axes can be interpolated")
+
+    def samples(axis: int) -> dict[str, Any]:
+        return {"input": x.shape[axis], **dict(zip(("first", "second", "weight"), layer.samples(axis, x.shape[axis])))}
+
+    return Recipe(
+        "resize",
+        lambda: {
+            **real_type(x, y),
+            "batch": math.prod(x.shape[:down]),
+            "y": samples(down),
+            "x": samples(down + 1),
+            "channels": math.prod(x.shape[down + 2 :]),
+            "multiplier": float(multiplier(x.scale / y.scale)),
+        },
+    )
+
+
+def _as_row(layer: Resize, x: TensorInfo, y: TensorInfo) -> Expansion:
+    row = replace(layer, shape=(1, *y.shape), scales=layer.scales and (1.0, *layer.scales))
+
+    def build(builder: Builder, inputs: list[Tensor]) -> Tensor:
+        resized = builder.add_layer(row, [builder.reshape(inputs[0], (1, *x.shape))], [y.with_shape(row.shape)])[0]
+        return builder.reshape(resized, y.shape)
+
+    return Expansion(build)
