@@ -5,7 +5,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ulna.backends import LoadContext
@@ -153,6 +153,9 @@ class Model:
         with self._state.lock:
             cells = {name: Cell(c.initial, c.current.copy(), c.next.copy()) for name, c in self._state.cells.items()}
         return _unpickle, (read(origin.file)[0], origin, self.backends, cells)
+
+    def _allow_any_shape(self, name: str) -> None:
+        self.inputs = [replace(spec, shape=None) if spec.name == name else spec for spec in self.inputs]
 
     def _networks_for(self, feed: Mapping[str, Array]) -> list[LoadedNetwork]:
         """The networks that a run would use. The model is run only if its shapes depend on values."""

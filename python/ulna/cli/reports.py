@@ -120,17 +120,25 @@ def add_devices(parser: argparse.ArgumentParser) -> None:
 
 
 def devices(options: argparse.Namespace) -> int:
-    backends = Runtime().backends()
+    from ulna.backends.opencl import list_devices
+
+    backends, opencl = Runtime().backends(), list_devices()
     cpu = {"isa": machine.best_isa(), "isas": machine.supported_isas(), "threads": machine.default_threads()}
     if options.json:
-        print_json({"backends": backends, "cpu": cpu})
+        print_json({"backends": backends, "cpu": cpu, "opencl": opencl})
         return 0
     details = {
         "CpuAcc": f"{cpu['isa']}, {cpu['threads']} thread(s); this CPU can run {', '.join(machine.supported_isas())}",
         "CpuRef": "NumPy",
+        "GpuAcc": "".join(device.name for device in opencl.devices if device.selected),
     }
     table = Table(["backend", "available", ""], [])
     for name, support in backends.items():
         table.rows.append([name, "yes" if support else "no", support.reason or details.get(name, "")])
     print_table(table)
+    say()
+    found = Table(["OpenCL device", "name", "kind", "platform", "version", "driver", ""], [])
+    for d in opencl.devices:
+        found.rows.append([str(d.index), d.name, d.kind, d.platform, d.version, d.driver, "selected" * d.selected])
+    print_table(found if found.rows else Table(["OpenCL library", "outcome"], [[*row] for row in opencl.tried]))
     return 0

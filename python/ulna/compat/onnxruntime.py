@@ -1,0 +1,218 @@
+"""ONNX Runtime's `InferenceSession`: `import ulna.compat.onnxruntime as ort`."""
+
+import enum
+import os
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ulna.compat._errors import CompatValueError
+from ulna.errors import Error, InvalidArgumentError, ModelError, UnsupportedError
+from ulna.formats import ModelFile
+from ulna.formats.onnx import OnnxSource
+from ulna.formats.source import TensorSpec
+from ulna.model import load
+from ulna.optimizer.placement import DEFAULT_BACKENDS
+from ulna.profiling import Profiler
+from ulna.tensor import Array
+
+__all__ = [
+    "ExecutionMode",
+    "Fail",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "InvalidArgument",
+    "InvalidProtobuf",
+    "ModelMetadata",
+    "NoSuchFile",
+    "NodeArg",
+    "RunOptions",
+    "SessionOptions",
+    "get_available_providers",
+    "get_device",
+]
+
+_CPU = "CPUExecutionProvider"
+_TYPE_NAMES = {"float32": "float", "float64": "double"}
+
+
+class Fail(Error):  # noqa: N818
+    pass
+
+
+class InvalidArgument(InvalidArgumentError):  # noqa: N818
+    pass
+
+
+class InvalidProtobuf(ModelError):  # noqa: N818
+    pass
+
+
+class NoSuchFile(ModelError):  # noqa: N818
+    pass
+
+
+class GraphOptimizationLevel(enum.IntEnum):
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(enum.IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+@dataclass(slots=True)
+class SessionOptions:
+    """The first three take effect. The rest tune ONNX Runtime's own workings, and are accepted but unused."""
+
+    intra_op_num_threads: int = 0
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+    inter_op_num_threads: int = 0
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    use_deterministic_compute: bool = False
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    optimized_model_filepath: str = ""
+    _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        return self._entries[key]
+
+
+@dataclass(slots=True)
+class RunOptions:
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    name: str
+    type: str
+    #: An open dimension is its symbolic name, or None.
+    shape: list[int | str | None]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+def get_available_providers() -> list[str]:
+    return [_CPU]
+
+
+def get_device() -> str:
+    return "CPU"
+
+
+class InferenceSession:
+    """`backends` is Ulna's own addition."""
+
+    def __init__(
+        self,
+        path_or_bytes: ModelFile,
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        backends: Sequence[str] = DEFAULT_BACKENDS,
+    ) -> None:
+        self._options = options = sess_options or SessionOptions()
+        for provider in providers or ():
+            if (name := provider if isinstance(provider, str) else provider[0]) != _CPU:
+                warnings.warn(f"Ulna has no provider {name!r}; choose its backends with backends=[...]", stacklevel=2)
+        if options.optimized_model_filepath:
+            warnings.warn("Ulna does not write optimized_model_filepath", stacklevel=2)
+        if isinstance(path_or_bytes, str | os.PathLike) and not os.path.exists(path_or_bytes):
+            raise NoSuchFile(f"there is no file {os.fspath(path_or_bytes)!r}")
+        try:
+            self._model = load(path_or_bytes, backends, options.intra_op_num_threads or None)
+        except ModelError as error:
+            raise InvalidProtobuf(str(error)) from None
+        except UnsupportedError as error:
+            raise Fail(str(error)) from None
+        if not isinstance(self._model._source, OnnxSource):
+            raise InvalidProtobuf("expected an ONNX model, found a TFLite one")
+        self._file = path_or_bytes
+        self._output_names = [spec.name for spec in self._model.outputs]
+        self._profiler = Profiler() if options.enable_profiling else None
+
+    def _argument(self, spec: TensorSpec) -> NodeArg:
+        assert isinstance(self._model._source, OnnxSource)
+        names = self._model._source.dimension_names[spec.name]
+        shape = [name if size is None else size for size, name in zip(spec.shape or (), names)]
+        return NodeArg(spec.name, f"tensor({_TYPE_NAMES.get(spec.dtype.name, spec.dtype.name)})", shape)
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [*map(self._argument, self._model.inputs)]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [*map(self._argument, self._model.outputs)]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """Ulna folds initializers into the model, so none can be overridden."""
+        return []
+
+    def get_modelmeta(self) -> ModelMetadata:
+        from ulna.formats import read
+        from ulna.formats.onnx.reader import text
+        from ulna.formats.onnx.schema import parse_model
+
+        model = parse_model(read(self._file)[0])[0]
+        texts = model.producer_name, model.graph.name, model.domain, model.doc_string, model.graph.doc_string
+        producer, name, domain, description, graph_description = map(text, texts)
+        properties = {text(entry.key): text(entry.value) for entry in model.metadata_props}
+        return ModelMetadata(producer, name, domain, description, graph_description, model.model_version, properties)
+
+    def get_providers(self) -> list[str]:
+        return [_CPU]
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
+    ) -> list[Array]:
+        names = output_names or self._output_names
+        inner = None if not output_names or set(names) <= set(self._output_names) else list(names)
+        try:
+            if self._profiler is None:
+                outputs = self._model.run(input_feed, inner)
+            else:
+                with self._profiler:
+                    outputs = self._model.run(input_feed, inner)
+        except InvalidArgumentError as error:
+            is_missing = any(spec.name not in input_feed for spec in self._model.inputs)
+            raise (CompatValueError if is_missing else InvalidArgument)(str(error)) from None
+        return [outputs[name] for name in names]
+
+    def end_profiling(self) -> str:
+        """Writes a Chrome trace, and returns its path."""
+        if self._profiler is None:
+            return ""
+        path = f"{self._options.profile_file_prefix}_{time.strftime('%Y-%m-%d_%H-%M-%S')}.json"
+        self._profiler.write_chrome_trace(path)
+        self._profiler = None
+        return path
