@@ -85,6 +85,7 @@ def state(make):
     yield [np.array_equal(results[0], later) for later in results], [int(y.argmax()) for y in results]
 
 
+@pytest.mark.filterwarnings("ignore:.*experimental_preserve_all_tensors")
 @pytest.mark.parametrize("program", [set_and_get, resize, signatures, state])
 def test_litert(program):
     assert repr([*program(Interpreter)]) == repr([*program(LiteRtInterpreter)])
@@ -104,7 +105,8 @@ def session_program(ort):
     fields = "producer_name graph_name domain description graph_description version custom_metadata_map"
     yield [getattr(session.get_modelmeta(), field) for field in fields.split()]
     feed = {"x": np.tile(X, (2, 1)), "n": np.array(4)}
-    yield session.run(None, feed), session.run(["m", "y"], feed), session.run(["m"], feed, ort.RunOptions())
+    for names in (None, ["m", "y"], ["m"]):
+        yield [(y.dtype.name, y.tolist()) for y in session.run(names, feed, ort.RunOptions())]
     yield raised(session.run, None, {"x": X}), raised(session.run, ["missing"], feed)
     yield raised(session.run, None, feed | {"x": X.astype(np.float64)}), raised(session.run, None, feed | {"x": X.T})
     yield raised(ort.InferenceSession, "missing.onnx"), raised(ort.InferenceSession, b"not a model")
