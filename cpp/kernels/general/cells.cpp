@@ -122,7 +122,6 @@ void normalize(int32_t* gate, size_t cells, const int32_t* weights, const int32_
   });
 }
 
-// Python has checked that sums with their biases fit int32.
 void integer_lstm(const IntegerLstmCell& parameters, const int32_t* from_input, const int32_t* from_hidden,
                   int16_t* cell, int8_t* y, int32_t* scratch) {
   const IntegerLstmCell p = parameters;  // a copy, which stores cannot alias
@@ -131,9 +130,7 @@ void integer_lstm(const IntegerLstmCell& parameters, const int32_t* from_input, 
     int32_t* values = scratch + gate * stride;
     const size_t first = gate * cells, first_peephole = lesser<size_t>(gate, 2) * cells;
     for_each_vector(cells, [&](size_t i, auto count) ULNA_ALWAYS {
-      U32 sums = load<U32>(from_input + first + i, count);
-      if (!p.normalization) sums += load<U32>(p.bias + first + i, count);
-      I32 total = term((I32)sums, load<F32>(p.input_multipliers + first + i, count)) +
+      I32 total = term(load<I32>(from_input + first + i, count), load<F32>(p.input_multipliers + first + i, count)) +
                   term(load<I32>(from_hidden + first + i, count), load<F32>(p.hidden_multipliers + first + i, count));
       if (p.peephole && gate != kCandidate) {
         total += term(load<I32>(p.peephole + first_peephole + i, count) * load_wide(cell + i, count),
@@ -164,11 +161,10 @@ void integer_lstm(const IntegerLstmCell& parameters, const int32_t* from_input, 
   });
 }
 
-void requantize(const int32_t* sums, const int32_t* bias, const float* multipliers, Int8Range range, int8_t* y,
+void requantize(const int32_t* sums, const float* multipliers, Int8Range range, int8_t* y,
                 size_t size) {
   for_each_vector(size, [&](size_t i, auto count) ULNA_ALWAYS {
-    const I32 exact = (I32)(load<U32>(sums + i, count) + load<U32>(bias + i, count));
-    store_narrow(y + i, to_int8(exact, load<F32>(multipliers + i, count), range), count);
+    store_narrow(y + i, to_int8(load<I32>(sums + i, count), load<F32>(multipliers + i, count), range), count);
   });
 }
 

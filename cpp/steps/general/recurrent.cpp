@@ -149,7 +149,7 @@ class IntegerLstmStep : public LstmStep<int8_t, int32_t, int16_t> {
         cell_{
             .cells = cells_,
             .coupling = coupling(a),
-            .bias = constant<int32_t>(a, "bias", sums_),
+            .bias = constant<int32_t>(a, "bias", sums_, a.has("normalization")),
             .peephole = constant<int32_t>(a, "peephole", 3 * cells_, false),
             .normalization = constant<int32_t>(a, "normalization", sums_, false),
             .input_multipliers = constant<float>(a, "weights_multipliers", sums_),
@@ -164,7 +164,7 @@ class IntegerLstmStep : public LstmStep<int8_t, int32_t, int16_t> {
             .cell_low = static_cast<int32_t>(a.integer("cell_low", INT16_MIN, INT16_MAX)),
             .cell_high = static_cast<int32_t>(a.integer("cell_high", INT16_MIN, INT16_MAX)),
             .output = int8_range(a, "unprojected_range")},
-        projection_bias_(constant<int32_t>(a, "projection_bias", size_, a.has("projection"))),
+        
         projection_multipliers_(constant<float>(a, "projection_multipliers", size_, a.has("projection"))),
         projected_range_(int8_range(a, "projected_range")) {}
 
@@ -172,13 +172,12 @@ class IntegerLstmStep : public LstmStep<int8_t, int32_t, int16_t> {
   void advance(const Moment& now) const override {
     const int32_t* projected = run_cells(kernels_.integer_lstm, cell_, now);
     for (size_t row = 0; projected && row < batch_; ++row) {
-      kernels_.requantize(projected + row * size_, projection_bias_, projection_multipliers_, projected_range_,
+      kernels_.requantize(projected + row * size_,  projection_multipliers_, projected_range_,
                           row_of<int8_t>(now.y, row, size_), size_);
     }
   }
 
   IntegerLstmCell cell_;
-  const int32_t* projection_bias_;
   const float* projection_multipliers_;
   Int8Range projected_range_;
 };

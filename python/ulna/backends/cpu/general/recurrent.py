@@ -8,6 +8,7 @@ import numpy as np
 
 from ulna.backends.cpu.rules import Declined, Recipe, Site, accept_if, rule
 from ulna.backends.cpu.subprogram import accept_network, compile_network
+from ulna.backends.cpu.tuned.weighted import IntegerSums
 from ulna.graph.builder import Builder
 from ulna.graph.network import Network
 from ulna.graph.nodes import Tensor
@@ -18,9 +19,7 @@ from ulna.layers import (
     Dequantize,
     FullyConnected,
     Gru,
-    IntegerMatMul,
     Lstm,
-    Reinterpret,
     Rnn,
 )
 from ulna.layers.integer_lstm import IntegerLstm
@@ -77,14 +76,11 @@ class _Parts:
         network.add_output("y", network.add(FullyConnected(clamp), x, *map(parameter, names), name=names[0]))
         return network
 
-    def integer_product(self, rows: int, name: str, zero_point: int) -> Network:
-        network, weights = Builder(), self.constants[name].copy_constant()
-        assert weights.quantization
-        accept_if(not any(weights.quantization.zero_points), "integer weights must be symmetric")
-        x = network.add_input("x", TensorInfo((rows, weights.shape[1]), DataType.INT8))
-        matrix = network.transpose(network.add(Reinterpret(DataType.INT8), weights), (1, 0))
-        zero_points = network.scalar(zero_point, x), network.scalar(0, x)
-        network.add_output("y", network.add(IntegerMatMul(), x, matrix, *zero_points, name=name))
+    def integer_product(self, x: TensorInfo, *names: str) -> Network:
+        """`names` are the weights and perhaps the bias."""
+        network = Builder()
+        parameters = (self.constants[name].copy_constant() for name in names)
+        network.add_output("y", network.add(IntegerSums(), network.add_input("x", x), *parameters, name=names[0]))
         return network
 
     def recipe(self, step: str, products: dict[str, Network], arguments: Callable[[], dict[str, Any]]) -> Recipe:
@@ -140,11 +136,15 @@ def _lstm(layer: Lstm, site: Site) -> Recipe:
     return _integer_lstm(layer, site) if site.inputs[0].quantization else _float_lstm(layer, site)
 
 
+def _input_parameters(layer: Lstm) -> tuple[str, ...]:
+    return ("weights",) if layer.normalization else ("weights", "bias")
+
+
 def _float_lstm(layer: Lstm, site: Site) -> Recipe:
     parts = _float_parts(layer, site)
     batch, cells = parts.infos["cell"].shape
     products = {
-        "input_product": parts.float_product(parts.rows, "weights", *(() if layer.normalization else ("bias",))),
+        "input_product": parts.float_product(parts.rows, *_input_parameters(layer)),
         "recurrent_product": parts.float_product(batch, "recurrent_weights"),
     }
     if layer.projection:
@@ -170,19 +170,17 @@ def _float_lstm(layer: Lstm, site: Site) -> Recipe:
 
 def _integer_lstm(layer: Lstm, site: Site) -> Recipe:
     parts = _Parts(layer, site)
-    parts.accept_type(DataType.INT8, "x", "hidden", "weights", "recurrent_weights", "projection")
+    parts.accept_type(DataType.INT8, "x", "hidden")
+    parts.accept_type(DataType.INT32, "bias", "projection_bias")
     batch, cells = parts.infos["cell"].shape
     accept_if(cells <= _MOST_NORMALIZED_CELLS or not layer.normalization, "there are too many cells to normalise")
-    biases = {name: x.value for name, x in parts.constants.items() if name.endswith("bias")}
-    largest_bias = max(max(-int(bias.min()), int(bias.max())) for bias in biases.values())
-    depth = max(parts.x.shape[2], parts.hidden.shape[1], cells)
-    accept_if(largest_bias + depth * 255 * 128 < 2**31, "its sums could overflow 32 bits")
     products = {
-        "input_product": parts.integer_product(parts.rows, "weights", parts.x.zero_point),
-        "recurrent_product": parts.integer_product(batch, "recurrent_weights", parts.hidden.zero_point),
+        "input_product": parts.integer_product(parts.x.with_shape((parts.rows, parts.x.shape[2])), *_input_parameters(layer)),
+        "recurrent_product": parts.integer_product(parts.hidden, "recurrent_weights"),
     }
-    if layer.projection and layer.unprojected:
-        products["projection"] = parts.integer_product(batch, "projection", layer.unprojected.zero_point)
+    if layer.projection:
+        unprojected = TensorInfo((batch, cells), DataType.INT8, layer.unprojected)
+        products["projection"] = parts.integer_product(unprojected, "projection", "projection_bias")
 
     def arguments() -> dict[str, Any]:
         formula = IntegerLstm(layer, site.inputs)
