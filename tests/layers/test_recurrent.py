@@ -115,10 +115,11 @@ def test_float_steps(fast_engine, layer, width, cells):
 
 
 @pytest.mark.parametrize(("time", "batch"), [(1, 1), (30, 1), (2, 9)])
-def test_hybrid_step(fast_engine, time, batch):
-    inputs = float_inputs(Lstm(), time, batch, cells=20)
+@pytest.mark.parametrize("layer", [Lstm(), Gru()])
+def test_hybrid_step(fast_engine, layer, time, batch):
+    inputs = float_inputs(layer, time, batch, cells=70)
     inputs |= {name: by_row(inputs[name]) for name in ("weights", "recurrent_weights")}
-    assert_matches_reference(with_constant_parameters(Lstm(), inputs)[0], fast_engine)
+    assert_matches_reference(with_constant_parameters(layer, inputs)[0], fast_engine)
 
 
 @pytest.mark.parametrize(("width", "cells"), [(7, 6), (33, 67)])

@@ -161,8 +161,7 @@ void integer_lstm(const IntegerLstmCell& parameters, const int32_t* from_input, 
   });
 }
 
-void requantize(const int32_t* sums, const float* multipliers, Int8Range range, int8_t* y,
-                size_t size) {
+void requantize(const int32_t* sums, const float* multipliers, Int8Range range, int8_t* y, size_t size) {
   for_each_vector(size, [&](size_t i, auto count) ULNA_ALWAYS {
     store_narrow(y + i, to_int8(load<I32>(sums + i, count), load<F32>(multipliers + i, count), range), count);
   });

@@ -58,8 +58,7 @@ struct CellKernels {
                      float* scratch);
   void (*integer_lstm)(const IntegerLstmCell&, const int32_t* from_input, const int32_t* from_hidden, int16_t* cell,
                        int8_t* y, int32_t* scratch);
-  void (*requantize)(const int32_t* sums, const float* multipliers, Int8Range, int8_t* y,
-                     size_t count);
+  void (*requantize)(const int32_t* sums, const float* multipliers, Int8Range, int8_t* y, size_t count);
   // The reset gate times the hidden state.
   void (*gru_reset)(const GruCell&, const float* from_input, const float* from_hidden, const float* hidden, float* y);
   // `recurrent` is the candidate's own recurrent product.

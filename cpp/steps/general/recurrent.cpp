@@ -164,7 +164,7 @@ class IntegerLstmStep : public LstmStep<int8_t, int32_t, int16_t> {
             .cell_low = static_cast<int32_t>(a.integer("cell_low", INT16_MIN, INT16_MAX)),
             .cell_high = static_cast<int32_t>(a.integer("cell_high", INT16_MIN, INT16_MAX)),
             .output = int8_range(a, "unprojected_range")},
-        
+
         projection_multipliers_(constant<float>(a, "projection_multipliers", size_, a.has("projection"))),
         projected_range_(int8_range(a, "projected_range")) {}
 
@@ -172,7 +172,7 @@ class IntegerLstmStep : public LstmStep<int8_t, int32_t, int16_t> {
   void advance(const Moment& now) const override {
     const int32_t* projected = run_cells(kernels_.integer_lstm, cell_, now);
     for (size_t row = 0; projected && row < batch_; ++row) {
-      kernels_.requantize(projected + row * size_,  projection_multipliers_, projected_range_,
+      kernels_.requantize(projected + row * size_, projection_multipliers_, projected_range_,
                           row_of<int8_t>(now.y, row, size_), size_);
     }
   }

@@ -68,7 +68,8 @@ class _Parts:
 
         def parameter(name: str) -> Tensor:
             x = self.constants[name].copy_constant()
-            x = x if x.dtype == DataType.FLOAT32 else network.add(Dequantize(), x)
+            if x.dtype != DataType.FLOAT32 and (outputs or x.rank == 1):  # whole matrices may stay 8-bit
+                x = network.add(Dequantize(), x)
             return network.slice(x, {0: outputs}) if outputs else x
 
         accept_if(all(self.infos[name].dtype != DataType.FLOAT64 for name in names), "there is no float64 kernel")
@@ -175,7 +176,9 @@ def _integer_lstm(layer: Lstm, site: Site) -> Recipe:
     batch, cells = parts.infos["cell"].shape
     accept_if(cells <= _MOST_NORMALIZED_CELLS or not layer.normalization, "there are too many cells to normalise")
     products = {
-        "input_product": parts.integer_product(parts.x.with_shape((parts.rows, parts.x.shape[2])), *_input_parameters(layer)),
+        "input_product": parts.integer_product(
+            parts.x.with_shape((parts.rows, parts.x.shape[2])), *_input_parameters(layer)
+        ),
         "recurrent_product": parts.integer_product(parts.hidden, "recurrent_weights"),
     }
     if layer.projection:
