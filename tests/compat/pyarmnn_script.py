@@ -163,6 +163,10 @@ def raised(function, *arguments):
         return [kind.__name__ for kind in (RuntimeError, TypeError, ValueError) if isinstance(error, kind)]
 
 
+def entries(event, part):
+    return [value for key, value in event.items() if part in key]
+
+
 def run_file(path):
     parser = ann.ITfLiteParser()
     network = parser.CreateNetworkFromBinaryFile(path)
@@ -173,14 +177,14 @@ def run_file(path):
     array, outputs = values(x[1]), ann.make_output_tensors([y])
     for _ in range(2):
         runtime.EnqueueWorkload(network_id, ann.make_input_tensors([x], [array]), outputs)
-    profile = ann.get_profiling_data(runtime.GetProfiler(network_id))
-    execute = json.loads(runtime.GetProfiler(network_id).as_json())["ArmNN"]["inference_measurements_#1"]["Execute_#2"]
+    # Debian's get_profiling_data cannot read its own library's JSON, so the JSON is read directly.
+    inference = json.loads(runtime.GetProfiler(network_id).as_json())["ArmNN"]["inference_measurements_#1"]
+    (execute,) = entries(inference, "Execute_#")
+    (clock,) = entries(entries(execute, "Workload_Execute_#")[0], "Wall clock time_#")
     facts = {
         "bindings": [names, x[0], y[0], str(x[1]), str(y[1].GetShape()), str(outputs[0][1])],
         "runtime info": str(runtime.GetInputTensorInfo(network_id, x[0])),
-        "profile": [len(profile.inference_data["execution_time"]), profile.inference_data["time_unit"]],
-        "profile entries": sorted({key for entry in profile.per_workload_execution_data.values() for key in entry}),
-        "profile json": [execute["type"], sorted(execute["Wall clock time_#2"])],
+        "profile": [execute["type"], clock["type"], clock["unit"], len(clock["raw"])],
         "scalars": [
             ann.quantize(2.5, 1.0, 3, "uint8"),
             ann.quantize(-999.0, 0.5, 0, "int8"),

@@ -45,7 +45,13 @@ def run(network, inputs, arrays, outputs):
     optimized, _ = ann.Optimize(network, backends, runtime.GetDeviceSpec(), ann.OptimizerOptions())
     assert optimized.SerializeToDot().startswith("digraph")
     results = ann.make_output_tensors(outputs)
-    runtime.EnqueueWorkload(runtime.LoadNetwork(optimized)[0], ann.make_input_tensors(inputs, arrays), results)
+    network_id, _ = runtime.LoadNetwork(optimized, ann.INetworkProperties(m_ProfilingEnabled=True))
+    runtime.EnqueueWorkload(network_id, ann.make_input_tensors(inputs, arrays), results)
+    profiler = runtime.GetProfiler(network_id)
+    runtime.UnloadNetwork(network_id)
+    inference, workloads = ann.get_profiling_data(profiler)
+    assert (len(inference["execution_time"]), inference["time_unit"]) == (1, "us")
+    assert {workload["backend"] for workload in workloads.values()} <= {"CpuAcc", "CpuRef"}
     return ann.workload_tensors_to_ndarray(results)
 
 

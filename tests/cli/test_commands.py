@@ -1,0 +1,134 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from harness import public_model
+from tflite_writer import Graph, one_operator, write
+from ulna import Quantization, TensorInfo
+from ulna.cli import main
+
+
+@pytest.fixture
+def ulna(capsys, tmp_path, monkeypatch):
+    """Runs a command line in a folder that has the digits example, and gives its status, output and remarks."""
+    shutil.copytree(Path(__file__).parents[2] / "examples/digits", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    Path("sub.tflite").write_bytes(one_operator("SUB", *[TensorInfo((1, 2), "int8", Quantization(0.5))] * 2))
+    Path("a.txt").write_text("8 6")
+    Path("b.csv").write_text("1,2")
+    Path("broken.png").write_bytes(Path("seven.png").read_bytes()[:60])
+    return lambda line, *more: (main([*line.split(), *map(str, more)]), *capsys.readouterr())
+
+
+def test_run_names_the_class_and_says_what_ran_where(ulna):
+    status, out, err = ulna("run digits.tflite --backends CpuRef seven.png --labels labels.txt --top 2")
+    assert (status, out.split()[1], len(out.splitlines())) == (0, "seven", 2)
+    assert "all on CpuRef" in err
+
+
+@pytest.mark.parametrize("inputs", ["a.txt b.csv", "x1=b.csv x0=a.txt", "both.npz"])
+def test_several_inputs(ulna, inputs):
+    np.savez("both.npz", x0=[8, 6], x1=[[1, 2]])
+    assert ulna(f"run sub.tflite {inputs} -o out.npz")[:2] == (0, "y: int8[1, 2] dequantised  3.5 2\n")
+    assert np.load("out.npz")["y"].tolist() == [[7, 4]]
+
+
+def test_a_bad_file_in_a_folder_does_not_stop_the_rest(ulna):
+    status, out, err = ulna("run digits.tflite . --top 1 --json -o results")
+    assert (status, json.loads(out)["inputs"], json.loads(out)["classes"][0]["index"]) == (2, ["seven.png"], 7)
+    assert "broken.png" in err.splitlines()[0]
+    assert np.load("results/seven.png.npz")["probabilities"].argmax() == 7
+
+
+ERRORS = {
+    "fly": "invalid choice",
+    "run digits.tflite": "INPUT",
+    "run missing.tflite seven.png": "missing.tflite",
+    "run labels.txt seven.png": "model",
+    "run digits.tflite missing.png": "missing.png",
+    "run digits.tflite broken.png": "broken.png",
+    "run digits.tflite digits.tflite": "expected a picture",
+    "run digits.tflite a.txt": "expected 784 values",
+    "run digits.tflite sound.wav": "--sample-rate",
+    "run digits.tflite seven.png --labels a.txt": "expected 10 labels",
+    "run digits.tflite seven.png --std 0": "std",
+    "run digits.tflite seven.png --mean 1,2": "2 values of mean",
+    "run digits.tflite seven.png --threads 0": "--threads",
+    "run digits.tflite seven.png --backends Npu": "'Npu'",
+    "run digits.tflite seven.png --tensor logit": "did you mean 'logits'",
+    "run digits.tflite seven.png --top 1 --draw out.what": "out.what",
+    "run digits.tflite seven.png --top 1 --draw seven.png": "overwrite",
+    "run digits.tflite seven.png -o missing/out.npz": "missing/out.npz",
+    "run sub.tflite a.txt": "a file for each",
+    "run sub.tflite seven.png seven.png": "not that of a picture",
+    "inspect digits.tflite --shape other=1": "'other'",
+    "profile digits.tflite --shape 1,2": "expected shape",
+    "diff digits.tflite --backends CpuAcc": "two backends",
+    "diff digits.tflite --against onnxruntime": "only ONNX",
+    "bench digits.tflite --against tvm": "'tvm'",
+    "execute-network -m sub.tflite -c CpuRef -a": "not supported",
+    "execute-network -m sub.tflite -c CpuRef -d a.txt": "sets of 2",
+}
+
+
+@pytest.mark.parametrize("line", ERRORS)
+def test_an_error_is_one_line_that_names_the_cause(ulna, line):
+    status, _, err = ulna(line)
+    assert (status, err.count("\n")) == (2, 1)
+    assert ERRORS[line] in err
+
+
+@pytest.mark.parametrize(("command", "key"), [("inspect", "steps"), ("profile --runs 1", "layers"), ("diff", "layers")])
+def test_reports_as_json_text_and_pages(ulna, command, key):
+    graph, name = Graph(), "[red]\x1b]0;title\x07<i>"
+    Path("odd.tflite").write_bytes(
+        write(graph.returning(graph.add("LOGISTIC", graph.input("x", TensorInfo((4,))), name=name)))
+    )
+    status, out, _ = ulna(f"{command} odd.tflite --json --html page.html")
+    assert (status, len(json.loads(out)[key])) == (0, 1)
+    assert r"[red]\x1b]0;title\x07&lt;i&gt;" in Path("page.html").read_text(encoding="utf-8")
+    assert r"[red]\x1b]0;title\x07<i>" in ulna(f"{command} odd.tflite")[1]
+
+
+def test_devices(ulna):
+    assert json.loads(ulna("devices --json")[1])["backends"]["CpuAcc"]["supported"]
+    assert "GpuAcc" in ulna("devices")[1]
+
+
+def test_execute_network(ulna):
+    common = "execute-network -m sub.tflite -c CpuAcc -c CpuRef -d a.txt,b.csv,b.csv,a.txt -I 2"
+    status, out, err = ulna(f"{common} -w 0.txt,1.txt -B CpuRef -A -v --enable-fast-math")
+    assert (status, [line for line in out.splitlines() if line.startswith("y:")]) == (0, ["y: 7 4", "y: -7 -4"])
+    assert out.count("Byte level root mean square error: 0\n") == 4
+    assert "--enable-fast-math is ignored" in err
+    assert Path("1.txt").read_text() == "y, QAsymmS8 : -7 -4\n"
+    assert Path("sub.dot").read_text().startswith("digraph")
+    assert ulna(f"{common} -C 0.txt")[1].count("error: 0\n") == 1
+    out = ulna(f"{common} -q -l -p -e")[1]
+    assert "y: 7.000000 4.000000" in out
+    assert '"data": [[14, 8]]' in out
+    execute = json.loads(out[out.index('{\n\t"ArmNN"') :])["ArmNN"]["inference_measurements_#1"]["Execute_#2"]
+    assert len(execute["Wall clock time_#2"]["raw"]) == 2
+    assert ulna(f"{common} -r 1e-9")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "file", "kind", "label"),
+    [
+        ("int8/mobilenet_v2_100_224_uint8.tflite", "parrot.jpg", "classes", "macaw"),
+        ("int8/yamnet_int8.tflite", "speech.wav", "classes", "Speech"),
+        ("int8/ssd_mobilenet_v1_coco_uint8.tflite", "cat.bmp", "detections", "cat"),
+        ("float/deeplabv3_mnv2_257_fp32.tflite", "bird.bmp", "regions", "bird"),
+    ],
+)
+def test_public_models_with_their_own_labels_and_scaling(ulna, model, file, kind, label):
+    path, is_picture = public_model(f"../inputs/{file}"), not file.endswith(".wav")
+    status, out, _ = ulna("run --json" + " --draw out.png" * is_picture, public_model(model), path)
+    assert (status, next(x["label"] for x in json.loads(out)[kind] if x["label"] != "background")) == (0, label)
+    if is_picture:
+        drawn, original = (np.asarray(Image.open(name).convert("RGB")) for name in ("out.png", path))
+        assert 0 < (drawn != original).mean() < 0.8

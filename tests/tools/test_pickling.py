@@ -1,0 +1,44 @@
+import copy
+import multiprocessing
+import pickle
+import shutil
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ulna
+from harness import public_model
+
+DIGITS = Path(__file__).parents[2] / "examples/digits/digits.tflite"
+X = np.arange(784).astype(np.int8).reshape(1, 28, 28, 1)
+
+
+def test_a_pickle_outlives_the_file_and_keeps_the_options(tmp_path):
+    model = ulna.load(path := shutil.copy(DIGITS, tmp_path), ["CpuRef"], 1)
+    data = pickle.dumps(model)
+    Path(path).unlink()
+    restored = pickle.loads(pickle.dumps(pickle.loads(data)))
+    assert (restored.backends, restored.threads) == (("CpuRef",), 1)
+    np.testing.assert_equal(restored.run(X), model.run(X))
+    with pytest.raises(ulna.ModelError, match="has changed or gone"):
+        pickle.dumps(model)
+
+
+def test_another_process_runs_it():
+    model = ulna.load(DIGITS.read_bytes())
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        np.testing.assert_equal(pool.submit(model.run, X).result(), model.run(X))
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_state_is_carried_over_but_not_shared(duplicate):
+    model, x = ulna.load(public_model("small/tflm_mnist_lstm_fp32.tflite")), np.full((1, 28, 28), 0.1, np.float32)
+    first = model.run(x)
+    restored = duplicate(model)
+    second = model.run(x)
+    assert not np.array_equal(*first.values(), *second.values())
+    np.testing.assert_equal(restored.run(x), second)
+    restored.reset()
+    np.testing.assert_equal(restored.run(x), first)
