@@ -105,7 +105,16 @@ def test_comparison(native, operation):
     for dtype in ["bool", *INTEGERS, "float32", "float64"]:
         assert_exact(native, layers.Comparison(operation), edge_values(dtype)[:, None], edge_values(dtype))
     quantized = TensorInfo((40,), "int8", Quantization(0.5, 3))
-    assert_matches_reference(network_of(layers.Comparison(operation), quantized, quantized), native)
+    for other in (quantized, TensorInfo((9, 1), "uint8", Quantization(0.25, 100))):
+        assert_matches_reference(network_of(layers.Comparison(operation), quantized, other), native)
+
+
+@pytest.mark.parametrize("name", ["DIV", "FLOOR_DIV", "FLOOR_MOD", "TRUNCATE_MOD"])
+def test_quantized_division_of_every_pair(fast_engine, name):
+    a, b = TensorInfo((256, 1), "int8", Quantization(0.3, -7)), TensorInfo((256,), "int8", Quantization(0.11, 4))
+    values = np.arange(-128, 128).astype(np.int8)
+    network = network_of(layers.ElementwiseBinary(BinaryOperation[name]), a, b)
+    assert_matches_reference(network, fast_engine, {"x0": values[:, None], "x1": values})
 
 
 @pytest.mark.parametrize(("a", "b"), BROADCASTS, ids=str)

@@ -4,12 +4,15 @@ from enum import Enum
 
 import numpy as np
 
-from ulna.backends.cpu.rules import Recipe, Site, accept_if, rule
-from ulna.layers import NO_CLAMP, Cast, Comparison, ElementwiseBinary, ElementwiseUnary, Reduce, Select
+from ulna.backends.cpu.rules import Expansion, Plan, Recipe, Site, accept_if, rule
+from ulna.graph.builder import Builder
+from ulna.graph.nodes import Tensor
+from ulna.layers import NO_CLAMP, Cast, Comparison, Dequantize, ElementwiseBinary, ElementwiseUnary, Reduce, Select
 from ulna.layers.base import normalize_axes
 from ulna.layers.numerics import stored_bounds
 from ulna.tensor import DataType, TensorInfo
 
+_DIVISIONS = {"DIV", "FLOOR_DIV", "FLOOR_MOD", "TRUNCATE_MOD"}
 _FLOAT_BINARY = {"POWER", "FLOOR_DIV", "FLOOR_MOD", "TRUNCATE_MOD", "ATAN2"}
 _FLOAT_UNARY = {"SIGN", "FLOOR", "CEIL", "ROUND", "IS_NAN"}
 _FLOAT_UNARY |= {"SIN", "COS", "TAN", "ASIN", "ACOS", "ATAN", "SINH", "COSH", "ASINH", "ACOSH", "ATANH"}
@@ -21,6 +24,12 @@ def _accept(x: TensorInfo, operation: Enum, on_floats: set[str]) -> None:
     accept_if(is_plain or takes_float, f"there is no general {operation.name} of {x}")
 
 
+def _accept_small_quantized(*infos: TensorInfo) -> None:
+    for x in infos:
+        is_small = x.dtype in (DataType.INT8, DataType.UINT8, DataType.INT16)
+        accept_if(is_small and x.quantization and x.quantization.axis is None, f"there is no kernel for {x}")
+
+
 @rule(Cast)
 def _cast(layer: Cast, site: Site) -> Recipe:
     (x,), (y,) = site.inputs, site.outputs
@@ -28,12 +37,13 @@ def _cast(layer: Cast, site: Site) -> Recipe:
 
 
 @rule(Comparison)
-def _comparison(layer: Comparison, site: Site) -> Recipe:
+def _comparison(layer: Comparison, site: Site) -> Plan:
     (a, b), (y,) = site.inputs, site.outputs
     accept_if(a.dtype not in (DataType.FLOAT16, DataType.COMPLEX64), f"there is no comparison of {a.dtype}")
-    if a.quantization:  # then the stored integers are in the order of the numbers that they stand for
-        alike = (a.dtype, a.quantization) == (b.dtype, b.quantization) and a.quantization.axis is None
-        accept_if(alike and a.dtype.itemsize <= 2, "quantised inputs must have 8 or 16 bits and share one scale")
+    if a.quantization:
+        _accept_small_quantized(a, b)
+        if (a.dtype, a.quantization) != (b.dtype, b.quantization):  # otherwise the stored integers compare alike
+            return Expansion(lambda builder, xs: builder.add(layer, *(builder.add(Dequantize(), x) for x in xs)))
     return Recipe(
         "comparison",
         lambda: {"operation": layer.operation.name, "type": a.dtype, "a": a.shape, "b": b.shape, "shape": y.shape},
@@ -64,6 +74,19 @@ def _binary(layer: ElementwiseBinary, site: Site) -> Recipe:
             "bounds": None if layer.clamp == NO_CLAMP else np.array(bounds, y.dtype),
         },
     )
+
+
+@rule(ElementwiseBinary)
+def _quantized_division(layer: ElementwiseBinary, site: Site) -> Expansion:
+    """These have no integer formula, but each is exact or correctly rounded in float32, so the bits are CpuRef's."""
+    (y,) = site.outputs
+    accept_if(layer.operation.name in _DIVISIONS, f"there is no general {layer.operation.name} of {site.inputs[0]}")
+    _accept_small_quantized(*site.inputs, y)
+
+    def build(builder: Builder, inputs: list[Tensor]) -> Tensor:
+        return builder.requantize(builder.add(layer, *(builder.add(Dequantize(), x) for x in inputs)), y)
+
+    return Expansion(build)
 
 
 @rule(ElementwiseUnary)
