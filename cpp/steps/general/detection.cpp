@@ -46,7 +46,7 @@ template <class T>
 T largest(const T* values, size_t count) {
   using Vector [[gnu::vector_size(16)]] = T;
   constexpr size_t kLanes = sizeof(Vector) / sizeof(T);
-  const auto better = [](auto best, auto x) { return (best < x) | (best != best) ? x : best; };
+  const auto better = [](auto best, auto x) { return ((best < x) | (best != best)) ? x : best; };
   T best = values[0];
   if (count < kLanes) {
     for (size_t i = 1; i < count; ++i) best = better(best, values[i]);
