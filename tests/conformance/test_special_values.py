@@ -1,0 +1,111 @@
+"""NaN, infinities, huge numbers and denormals behave as on CpuRef."""
+
+from random import Random
+
+import numpy as np
+import pytest
+
+from conformance import cases
+from conformance.draft import QUANTIZED, Draft
+from harness import REFERENCE, load_network, one_layer
+from ulna import Quantization, TensorInfo, layers
+from ulna.layers import ActivationFunction, Rounding
+
+_MAGNITUDES = [0, 1e-45, 1e-39, 1e-30, 1e-6, 0.5, 3, 20, 87, 89, 104, 1e4, 3e9, 5e29, 3e38, np.inf]
+SPECIAL = np.float32([np.nan, *_MAGNITUDES, *np.negative(_MAGNITUDES)])
+# Every value meets both a vector's body and its tail.
+ROTATIONS = [np.roll(np.resize(SPECIAL, 67), shift) for shift in range(0, 36, 3)]
+
+
+def assert_agrees(network, engine, feeds, **tolerances):
+    reference, fast = load_network(network, REFERENCE, fuse=False), load_network(network, engine)
+    for feed in feeds:
+        np.testing.assert_allclose(fast.run(feed)["y"], reference.run(feed)["y"], **tolerances, err_msg=str(feed))
+
+
+@pytest.mark.parametrize("function", ActivationFunction, ids=lambda function: function.value)
+def test_activation(fast_engine, function):
+    network = one_layer(layers.Activation(function), TensorInfo([67]))
+    assert_agrees(network, fast_engine, ROTATIONS, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("operation", ["abs", "neg", "exp", "log", "sqrt", "rsqrt", "floor", "ceil", "round", "erf"])
+def test_unary(fast_engine, operation):
+    network = one_layer(layers.ElementwiseUnary(operation), TensorInfo([67]))
+    assert_agrees(network, fast_engine, ROTATIONS, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("clamp", [layers.NO_CLAMP, layers.RELU6], ids=["plain", "clamped"])
+@pytest.mark.parametrize("operation", ["add", "sub", "mul", "div", "maximum", "minimum", "squared_difference", "prelu"])
+def test_every_pair(fast_engine, operation, clamp):
+    a, b = np.meshgrid(SPECIAL, SPECIAL)
+    network = one_layer(layers.ElementwiseBinary(operation, clamp), TensorInfo(a.shape), TensorInfo(a.shape))
+    assert_agrees(network, fast_engine, [{"x0": a, "x1": b}], rtol=0)
+
+
+@pytest.mark.parametrize("rounding", Rounding, ids=lambda rounding: rounding.value)
+@pytest.mark.parametrize("dtype", QUANTIZED)
+def test_quantize(fast_engine, dtype, rounding):
+    network = one_layer(layers.Quantize(dtype, Quantization(0.2, 3), rounding), TensorInfo([67]))
+    assert_agrees(network, fast_engine, ROTATIONS, rtol=0)
+
+
+def test_every_float16_is_widened_exactly(fast_engine):
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    assert_agrees(one_layer(layers.Dequantize(), TensorInfo(x.shape, x.dtype)), fast_engine, [x], rtol=0)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e-40])
+@pytest.mark.parametrize(
+    "case",
+    [
+        cases.pointwise_convolution,
+        cases.convolution,
+        cases.depthwise_convolution,
+        cases.transpose_convolution,
+        cases.fully_connected,
+        cases.batch_mat_mul,
+        cases.pooling,
+        cases.reduce,
+        cases.arg_min_max,
+        cases.softmax,
+        cases.normalization,
+        cases.resize,
+    ],
+    ids=lambda case: case.__name__,
+)
+def test_one_value_reaches_the_same_outputs(case, value):
+    for seed in range(6):
+        d = Draft(Random(f"{case.__name__} {value} {seed}"), "float32")
+        d.output(case(d))
+        d.inputs["x0"].flat[d.between(0, d.inputs["x0"].size - 1)] = value
+        cases.check(d, threads=[1])
+
+
+@pytest.mark.parametrize(("function", "low"), [("sigmoid", 0), ("tanh", -1)])
+def test_huge_inputs_saturate(engine, function, low):
+    x = np.resize(np.float32([5e29, -5e29]), 19)
+    y = load_network(one_layer(layers.Activation(function), TensorInfo([19])), engine).run(x)["y"]
+    np.testing.assert_allclose(y, np.where(x > 0, 1, low), rtol=0, atol=1e-30)
+
+
+def test_an_addition_with_a_tiny_output_scale_saturates(engine):
+    info = TensorInfo([4], "int8", Quantization(1))
+    network = one_layer(layers.ElementwiseBinary("add"), info, info, quantization=Quantization(1e-6))
+    y = load_network(network, engine).run({"x0": np.int8([1, -1, 5, 0]), "x1": np.int8([0, 0, -5, 0])})["y"]
+    assert y.tolist() == [127, -128, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "x", "weight", "depth"),
+    [("uint8", 255, 255, 4099), ("int8", 127, -128, 4099), ("int8", -128, -128, 4099), ("int16", -32768, -128, 4099)],
+)
+def test_long_sums_of_extreme_products_are_exact(engine, dtype, x, weight, depth):
+    """Pairs of these overflow 16 bits, and the sum of the 16-bit ones overflows 32."""
+    weights = np.full((5, depth), weight, "uint8" if dtype == "uint8" else "int8"), Quantization(1)
+    output = Quantization(abs(x * weight) * depth / 100)
+    network = one_layer(
+        layers.FullyConnected(), TensorInfo((3, depth), dtype, Quantization(1)), weights, quantization=output
+    )
+    y = load_network(network, engine, fallback=dtype == "int16").run(np.full((3, depth), x, dtype))["y"]
+    assert (y == 100 * np.sign(x * weight)).all()
