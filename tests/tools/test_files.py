@@ -68,7 +68,14 @@ def test_numbers(text):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("1\n0,5;1,5", "line 2: commas may be decimal"), ("1,,2", "missing"), ("x,y\n1,2", "found 'x'"), ("1_0", "'1_0'")],
+    [
+        ("1\n0,5;1,5", "line 2: commas may be decimal"),
+        ("1,,2", "missing"),
+        (",2", "missing"),
+        ("1,#DIV/0!,2", "found '#DIV"),
+        ("x,y\n1,2", "found 'x'"),
+        ("1_0", "'1_0'"),
+    ],
 )
 def test_ambiguous_numbers(text, cause):
     with pytest.raises(InvalidArgumentError, match=cause):

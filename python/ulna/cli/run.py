@@ -125,6 +125,8 @@ def _interpret(model: Model, runs: list[Feed], labels: Labels | None, options: a
         return _Result(outputs, real, "detections", tuple(found[: options.top]))
     if (labels or options.draw) and (mask := findings.segmentation(real, options.threshold)) is not None:
         return _Result(outputs, real, "regions", tuple(findings.regions(mask, labels, top)), mask)
+    if labels and not options.labels and all(y.size != max(labels.names) + 1 for y in runs[0].values()):
+        labels = None  # the model's own are for outputs of a kind that is not recognised
     if labels or options.top:
         vectors = [name for name, y in runs[0].items() if y.ndim and y.size == max(y.shape) and y.size]
         shapes = [list(y.shape) for y in runs[0].values()]

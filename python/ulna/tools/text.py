@@ -71,15 +71,16 @@ def read_numbers(path: Path) -> Array:
 
 
 def parse_numbers(data: bytes, source: str) -> Array:
-    """The numbers in a file, in order. Spaces, commas or semicolons part them, and `#` starts a comment."""
+    """The numbers in a file, in order. Spaces, commas or semicolons part them, and `# ` starts a comment."""
     words: list[str] = []
     for number, line in enumerate(_lines(data, source), 1):
-        line = re.sub(r'[\[\]"]', "", line.partition("#")[0].replace("\N{MINUS SIGN}", "-")).strip(" \t,;")
+        line = re.sub(r"(^|\s)#(\s.*)?$", "", line)  # but a spreadsheet's #DIV/0! is no comment
+        line = re.sub(r'[\[\]"]', "", line.replace("\N{MINUS SIGN}", "-")).rstrip(" \t,;")
         where = f"{source!r}, line {number}"
         if re.search(r"\d,\d", line) and re.search(r"\d[\s;]+[+-]?\d", line):
             raise InvalidArgumentError(f"{where}: commas may be decimal marks here; use points and one separator")
-        if re.search(r"[,;]\s*[,;]", line):
-            raise InvalidArgumentError(f"{where}: a value is missing between two separators")
+        if re.search(r"(^|[,;])\s*[,;]", line):
+            raise InvalidArgumentError(f"{where}: a value is missing before a separator")
         for word in re.findall(r"[^\s,;]+", line):
             if not _NUMBER.fullmatch(word):
                 raise InvalidArgumentError(f"{where}: expected a number, found {word[:40]!r}")
