@@ -184,7 +184,7 @@ def _window(d, image):
 
 
 def _weighted(d, layer, x, shape):
-    return d.add(layer, x, *d.weights(x, shape, layer.channel_axis))
+    return d.add(layer, x, *d.weights(x, shape, layer.channel_axis), dtype=other_type(d))
 
 
 @case(*WEIGHTED)
@@ -238,6 +238,24 @@ def batch_mat_mul(d):
     m, k, n = d.channels(140 if d.large else 20), d.channels(), d.channels()
     b = d.pick(d.input, d.input, d.constant)((*d.broadcasting_to(batch), k, n))
     return d.add(layers.BatchMatMul(), d.input((*d.broadcasting_to(batch), m, k)), b)
+
+
+@case("int8", "uint8")
+def integer_mat_mul(d):
+    m, k, n = d.channels(140 if d.large else 20), d.channels(), d.channels()
+    a, b = TensorInfo((*d.pick((), (2,)), m, k), d.dtype), TensorInfo((k, n), other_type(d))
+    whole_range = [d.array(d.info(x.shape, x.dtype)) for x in (a, b)]
+    zero_points = d.input(a.with_shape(())), d.constant(b.with_shape(d.pick((), (n,))))
+    return d.add(layers.IntegerMatMul(), d.input(a, whole_range[0]), d.constant(b, whole_range[1]), *zero_points)
+
+
+@case("float32")
+def product_with_computed_weights(d):
+    x = d.input((*d.image(), d.channels(40)))
+    layer, kernel = d.pick((layers.FullyConnected(d.clamp()), ()), (layers.Convolution(clamp=d.clamp()), (1, 1)))
+    outputs = d.channels(40)
+    weights = d.pick(d.input, d.constant)((outputs, *kernel, x.shape[3]))
+    return d.add(layer, x, weights, d.input([outputs]))
 
 
 def _sometimes_like(d, x):
@@ -343,6 +361,8 @@ def is_rare(layer):
             return descriptor.last or x.dtype == np.int32
         case layers.BatchMatMul():
             return x.dtype == np.int16 or bool(x.quantization and not layer.inputs[1].is_constant)
+        case layers.Convolution() if not all(tensor.is_constant for tensor in layer.inputs[1:]):
+            return True
         case Weighted() if x.dtype == np.int16:
             weights, *bias = (np.abs(tensor.value.astype(np.int64)) for tensor in layer.inputs[1:])
             depth = weights.size // weights.shape[descriptor.channel_axis]

@@ -105,18 +105,26 @@ class Draft:
         self._reals[x] = decode(array, info)
         return x
 
+    def _quantized_weights(self, shape, axis, scale):
+        """TFLite's two schemes, and sometimes what only ONNX has: either type, with a zero point for each channel."""
+        scales = scale * self._rng.uniform(0.5, 1.5, self.pick(shape[axis], shape[axis], 1))
+        if self.kind in ("int8", "uint8") and self.chance(25):
+            dtype, middle = self.pick(("int8", 0), ("uint8", 128))
+            offsets = self._rng.integers(-20, 20, scales.size) * self.pick(0, 1)
+            return TensorInfo(shape, dtype, Quantization(scales, middle + offsets, axis))
+        if self.kind == "uint8":
+            zero_point = self.pick(128, 0, 255) if self.extreme else self.between(100, 156)
+            return TensorInfo(shape, "uint8", Quantization(scale, zero_point))
+        return TensorInfo(shape, "int8", Quantization(scales, 0, axis))
+
     def weights(self, x, shape, axis=0):
         """Weights that keep the signal at about its size, and most often a bias."""
         outputs = shape[axis]
         size = math.sqrt(3 * outputs / math.prod(shape))
         if self.kind == "float32":
             weights = self.constant(TensorInfo(shape), self._rng.uniform(-size, size, shape))
-        elif self.kind == "uint8":
-            zero_point = self.pick(128, 0, 255) if self.extreme else self.between(100, 156)
-            weights = self.constant(TensorInfo(shape, "uint8", Quantization(size / 128, zero_point)))
         else:
-            scales = size / 128 * self._rng.uniform(0.5, 1.5, self.pick(outputs, outputs, 1))
-            weights = self.constant(TensorInfo(shape, "int8", Quantization(scales, 0, axis)))
+            weights = self.constant(self._quantized_weights(shape, axis, size / 128))
         if self.chance(20):
             return [weights]
         bias = self._rng.uniform(-1, 1, outputs)

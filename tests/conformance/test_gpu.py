@@ -6,12 +6,13 @@ from random import Random
 import pytest
 
 import ulna
-from conformance.cases import CASES
+from conformance.cases import CASES, batch_mat_mul, integer_mat_mul, product_with_computed_weights
 from conformance.draft import Draft
 from conformance.graphs import BLOCKS, grow
 from harness import Engine
 
 GPU = Engine("GpuAcc")
+NOT_TAKEN = (batch_mat_mul, integer_mat_mul, product_with_computed_weights)
 EXAMPLES = int(os.environ.get("ULNA_TEST_GPU_EXAMPLES", 3))
 
 
@@ -31,7 +32,7 @@ def check(draft, tolerance):
     return any(layer.backend == "GpuAcc" for layer in ulna.optimize(draft.network, ["GpuAcc", "CpuRef"]).placement)
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if c.__name__ != "batch_mat_mul"], ids=lambda case: case.__name__)
+@pytest.mark.parametrize("case", [c for c in CASES if c not in NOT_TAKEN], ids=lambda case: case.__name__)
 def test_layers(case):
     kinds, taken = CASES[case], []
     for seed in range(EXAMPLES):

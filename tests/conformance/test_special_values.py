@@ -109,3 +109,12 @@ def test_long_sums_of_extreme_products_are_exact(engine, dtype, x, weight, depth
     )
     y = load_network(network, engine, fallback=dtype == "int16").run(np.full((3, depth), x, dtype))["y"]
     assert (y == 100 * np.sign(x * weight)).all()
+
+
+@pytest.mark.parametrize("bias", [-(2**31), 2**31 - 1])
+def test_a_dead_channel_with_a_saturated_bias(engine, bias):
+    """Quantisers give a channel of vanishing weights a tiny scale, so its bias is as large as int32 allows."""
+    weights = np.int8([[100, -100], [1, 2]]), Quantization([1e-15, 1], axis=0)
+    x = TensorInfo((2, 2), "uint8", Quantization(1, 5))
+    network = one_layer(layers.FullyConnected(), x, weights, np.int32([bias, 3]))
+    assert load_network(network, engine).run(np.uint8([[9, 0], [0, 9]]))["y"].tolist() == [[5, 2], [5, 11]]
