@@ -15,6 +15,7 @@ from ulna.tools.tables import Table
 from ulna.tools.text import printable
 
 _UNLIMITED_WIDTH = 10_000
+_NARROWEST = 150
 
 
 def say(line: str = "") -> None:
@@ -42,13 +43,19 @@ def print_table(table: Table) -> None:
 
     shown = RichTable(box=None, pad_edge=False)
     for position, heading in enumerate(table.headings):
-        shown.add_column(heading, justify="right" if table.is_numeric(position) else "left", overflow="fold")
+        shown.add_column(heading, justify="right" if table.is_numeric(position) else "left")
     for row in table.rows:
         shown.add_row(*(Text(printable(str(cell))) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH)
+    console = Console(width=_UNLIMITED_WIDTH)
     with console.capture() as captured:
         console.print(shown)
-    print(*map(str.rstrip, captured.get().splitlines()), sep="\n")
+    # Squeezed columns are unreadable. The last holds names, which can run to hundreds of characters, so it gives way.
+    limit = max(Console().width, _NARROWEST) if sys.stdout.isatty() else _UNLIMITED_WIDTH
+    for line in captured.get().splitlines():
+        text = Text.from_ansi(line)
+        text.rstrip()
+        text.truncate(limit, overflow="ellipsis")
+        console.print(text)
 
 
 def print_json(value: Any) -> None:

@@ -81,4 +81,4 @@ def inspect(
 def _with_shapes(error: Error, report: Inspection) -> str:
     if all(spec.shape == report.shapes[spec.name] for spec in report.inputs):
         return str(error)
-    return f"with input shapes {report.shapes}: {error}"
+    return f"with input shapes {report.shapes}, though others may do: {error}"

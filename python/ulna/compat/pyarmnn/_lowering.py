@@ -220,10 +220,15 @@ def _reduce(site: Site, operation: str, axes: Sequence[int], keep: bool, x: Tens
 
 
 def _detection(site: Site, d: Any, *inputs: Tensor) -> list[Tensor]:
-    limits = d.m_NumClasses, d.m_MaxDetections, d.m_NmsScoreThreshold, d.m_NmsIouThreshold
-    scales = d.m_ScaleY, d.m_ScaleX, d.m_ScaleH, d.m_ScaleW
     descriptor = layers.DetectionPostProcess(
-        *limits, scales, d.m_MaxClassesPerDetection, d.m_DetectionsPerClass, d.m_UseRegularNms
+        classes=d.m_NumClasses,
+        max_detections=d.m_MaxDetections,
+        score_threshold=d.m_NmsScoreThreshold,
+        overlap_threshold=d.m_NmsIouThreshold,
+        scales=(d.m_ScaleY, d.m_ScaleX, d.m_ScaleH, d.m_ScaleW),
+        classes_per_detection=d.m_MaxClassesPerDetection,
+        detections_per_class=d.m_DetectionsPerClass,
+        regular=d.m_UseRegularNms,
     )
     return site.builder.add_layer(descriptor, [*map(site.real, inputs)])
 
