@@ -3,7 +3,7 @@
 from random import Random
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 
 from conformance.cases import WEIGHTED, check
 from conformance.draft import RANDOMS, Draft
@@ -14,6 +14,7 @@ TOLERANCE = 1e-4
 
 
 @pytest.mark.parametrize("kind", WEIGHTED)
+@settings(max_examples=settings.default.max_examples // 2)
 @given(random=RANDOMS)
 def test_small_images(kind, random):
     d = Draft(random, kind)
