@@ -96,7 +96,17 @@ void transpose(uint32_t* to, size_t to_stride, const uint32_t* from, size_t from
   }
 }
 
-constexpr CopyKernels kKernels{copy_runs, copy_pieces, transpose};
+void select_bytes(std::byte* to, size_t stride, size_t pixels, const ByteSelection& a, const ByteSelection& b,
+                  bool merges) {
+  const Bytes16 a_indices = load<Bytes16>(a.indices), b_indices = load<Bytes16>(b.indices);
+  const size_t a_stride = a.stride, b_stride = b.stride;
+  for (const std::byte *x = a.from, *y = b.from; pixels > 0; --pixels, to += stride, x += a_stride, y += b_stride) {
+    const Bytes16 picked = pick_bytes(load<Bytes16>(x), a_indices) | pick_bytes(load<Bytes16>(y), b_indices);
+    store(to, merges ? picked | load<Bytes16>(to) : picked);
+  }
+}
+
+constexpr CopyKernels kKernels{select_bytes, copy_runs, copy_pieces, transpose};
 
 }  // namespace
 }  // namespace ulna::ULNA_ISA

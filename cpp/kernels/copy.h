@@ -19,7 +19,17 @@ struct Piece {
   int32_t from, bytes;
 };
 
+// 16 bytes picked from a 16-byte window of each pixel. An index with its top bit set gives 0.
+struct ByteSelection {
+  const std::byte* from;
+  size_t stride;
+  uint8_t indices[16];
+};
+
 struct CopyKernels {
+  // For each pixel, stores a | b, or with `merges` ORs that into what is there.
+  void (*select_bytes)(std::byte* to, size_t stride, size_t pixels, const ByteSelection& a, const ByteSelection& b,
+                       bool merges);
   void (*copy_runs)(const Runs&);
   // `pattern` repeats every 8 bytes.
   void (*copy_pieces)(std::byte* to, const std::byte* from, const Piece* pieces, size_t count, uint64_t pattern);

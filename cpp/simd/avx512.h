@@ -92,6 +92,10 @@ struct ByteTable {
   }
 };
 
+ULNA_INLINE Bytes16 pick_bytes(Bytes16 values, Bytes16 indices) {
+  return (Bytes16)_mm_shuffle_epi8((__m128i)values, (__m128i)indices);
+}
+
 ULNA_INLINE F32 fma(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
 ULNA_INLINE F32 at_least(F32 x, F32 bound) { return _mm512_max_ps(bound, x); }
 ULNA_INLINE F32 at_most(F32 x, F32 bound) { return _mm512_min_ps(bound, x); }

@@ -43,6 +43,13 @@ ULNA_INLINE V in_register(V value) {
   return value;
 }
 
+// values[indices], or 0 where an index has its top bit set. Other indices are below 16.
+ULNA_INLINE Bytes16 pick_bytes(Bytes16 values, Bytes16 indices) {
+  ULNA_UNROLL
+  for (size_t i = 0; i < 16; ++i) indices[i] = indices[i] & 0x80 ? 0 : values[indices[i] & 15];
+  return indices;
+}
+
 // A function of a byte, given as its 256 values.
 struct ByteTable {
   const uint8_t* entries;

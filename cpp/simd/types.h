@@ -29,6 +29,7 @@ using I32 = Vector<int32_t>;
 using U32 = Vector<uint32_t>;
 using I16 = Vector<int16_t>;
 using U8 = Vector<uint8_t>;
+using Bytes16 = Vector<uint8_t, 16>;
 
 // Stands for a count that fills the vector, so that a loop's body and its tail can be one generic lambda.
 struct Full {};

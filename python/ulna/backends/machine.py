@@ -1,5 +1,6 @@
 """What this process may use of the machine: its instruction sets and its cores."""
 
+import functools
 import math
 import os
 from pathlib import Path
@@ -23,6 +24,15 @@ def best_isa() -> str:
     if cap not in built:
         raise InvalidArgumentError(f"expected ULNA_ISA to be one of {', '.join(names)}, found {cap!r}")
     return next(isa for isa in reversed(names[: names.index(cap) + 1]) if built[isa])
+
+
+@functools.cache
+def level2_cache_bytes() -> int:
+    """One core's L2, or a common size where the system does not say."""
+    try:
+        return 1024 * int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().removesuffix("K"))
+    except (OSError, ValueError):
+        return 512 << 10
 
 
 def usable_cores() -> int:

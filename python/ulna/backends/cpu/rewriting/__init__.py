@@ -1,8 +1,22 @@
-"""Rewrites CpuAcc's own layers into fewer and faster steps."""
+"""Rewrites CpuAcc's own layers into fewer and faster steps. Integer results keep every bit."""
 
 from ulna.backends.context import LoadContext
+from ulna.backends.cpu.rewriting.chains import form_chains
+from ulna.backends.cpu.rewriting.channel_gathers import gather_channels
+from ulna.backends.cpu.rewriting.expansions import inline_expansions
+from ulna.backends.cpu.rewriting.products import absorb_transposes, fuse_dynamic_products
+from ulna.backends.cpu.rewriting.signedness import unify_signedness
+from ulna.backends.cpu.rewriting.tables import merge_tables
+from ulna.backends.cpu.rewriting.tails import fuse_tails
 from ulna.graph.builder import Builder
 
 
 def rewrite(network: Builder, context: LoadContext) -> None:
-    pass
+    fuse_dynamic_products(network)
+    absorb_transposes(network)
+    inline_expansions(network, context)
+    unify_signedness(network, context)
+    merge_tables(network)
+    gather_channels(network)
+    fuse_tails(network)
+    form_chains(network, context)

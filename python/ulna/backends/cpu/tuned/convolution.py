@@ -139,7 +139,7 @@ def _pack_hybrid(layer: Weighted, site: Site, layout: Shape, traits: IsaTraits) 
 def _pack_integers(layer: Weighted, site: Site, layout: Shape, traits: IsaTraits) -> dict[str, Any]:
     x, y, quantization = site.inputs[0], site.outputs[0], site.inputs[1].quantization
     assert quantization
-    values, groups = centred_weights(site, 0), layout[0]
+    values, groups = centred_weights(layer, site), layout[0]
     # One zero point for all channels can be taken out of the weights, to be made up by the sum of each pixel.
     middle = 128 if site.inputs[1].dtype == DataType.UINT8 else 0
     sum_factor = 0 if fits_int8(values) else middle - quantization.zero_points[0]

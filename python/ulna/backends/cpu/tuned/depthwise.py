@@ -53,7 +53,7 @@ def _slides(window: Window) -> bool:
 def _pack_integers(layer: DepthwiseConvolution, site: Site, phases: int, traits: IsaTraits) -> Packed:
     """cpp/kernels/depthwise.h has the layout, and dot/depthwise.cpp the order of a chunk's elements."""
     x, y, window = site.inputs[0], site.outputs[0], layer.window(site.inputs[1].shape)
-    channels, values = x.shape[3], centred_weights(site, 3)
+    channels, values = x.shape[3], centred_weights(layer, site)
     vector, lane = np.ogrid[:4, : traits.lanes]
     if traits.has_dot_bytes and x.dtype.itemsize == y.dtype.itemsize == 1 and fits_int8(values):
         staged, stored = IntegerInput.for_bytes(x, traits), values.astype(np.int8)

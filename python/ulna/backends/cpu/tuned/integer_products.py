@@ -7,7 +7,8 @@ import numpy as np
 
 from ulna.backends.cpu.rules import Site, accept_if
 from ulna.backends.cpu.tuned.packing import IsaTraits
-from ulna.layers.numerics import Clamp, stored_bounds
+from ulna.layers.numerics import Clamp, round_steps, scaled, stored_bounds
+from ulna.layers.weighted import Weighted
 from ulna.tensor import Array, DataType, TensorInfo, integer_range
 
 STORED_TYPES = (DataType.UINT8, DataType.INT8, DataType.INT16)
@@ -20,23 +21,40 @@ def _reach(info: TensorInfo) -> int:
     return max(high - min(info.quantization.zero_points), max(info.quantization.zero_points) - low)
 
 
-def accept_integer_types(site: Site, channel_axis: int) -> None:
-    x, weights, *bias = site.inputs
+def accept_integer_types(layer: Weighted, site: Site) -> None:
+    x, weights = site.inputs[:2]
     accept_if(x.dtype in STORED_TYPES, f"there is no kernel for {x.dtype}")
     accept_if(weights.dtype.itemsize == 1, f"there is no kernel for {weights.dtype} weights")
-    biases = np.abs(site.constant(2, "the bias").value.astype(np.float64)) if bias else np.zeros(1)
-    if weights.size // weights.shape[channel_axis] * _reach(weights) * _reach(x) + biases.max() >= 2**31:
-        magnitudes = np.abs(centred_weights(site, channel_axis)).sum(axis=1, dtype=np.float64)
-        accept_if((magnitudes * _reach(x) + biases).max() < 2**31, "its sums could overflow 32 bits")
+    if _may_overflow(layer, site):
+        centred_weights(layer, site)
 
 
-def centred_weights(site: Site, channel_axis: int) -> Array:
-    """[outputs, everything else], less their zero points."""
-    weights = site.constant(1, "the weights")
+def _bias(site: Site) -> Array:
+    return site.constant(2, "the bias").value.astype(np.int64) if len(site.inputs) > 2 else np.zeros(1, np.int64)
+
+
+def _may_overflow(layer: Weighted, site: Site) -> bool:
+    x, weights = site.inputs[:2]
+    terms = weights.size // weights.shape[layer.channel_axis]
+    return bool(terms * _reach(weights) * _reach(x) + np.abs(_bias(site).astype(np.float64)).max() >= 2**31)
+
+
+def centred_weights(layer: Weighted, site: Site) -> Array:
+    """[outputs, everything else], less their zero points. Raises Declined if a sum could overflow 32 bits."""
+    weights, (y,) = site.constant(1, "the weights"), site.outputs
     assert weights.quantization
-    values = np.moveaxis(weights.value, channel_axis, 0).reshape(weights.shape[channel_axis], -1)
-    zero_points = np.array(weights.quantization.zero_points, np.int16)[:, None]
-    return values - zero_points if zero_points.any() else values.astype(np.int16)
+    values = np.moveaxis(weights.value, layer.channel_axis, 0).reshape(y.shape[-1], -1).astype(np.int16, order="C")
+    if any(weights.quantization.zero_points):
+        values -= np.array(weights.quantization.zero_points, np.int16)[:, None]
+    if _may_overflow(layer, site):
+        bias, reach = _bias(site), np.abs(values).sum(axis=1, dtype=np.int64) * _reach(site.inputs[0])
+        if y.quantization:
+            # Quantisers give a pruned channel a tiny scale and a huge bias. Its result is the same whatever its sum.
+            multipliers = layer.multipliers(site.inputs, y)
+            lowest, highest = (round_steps(scaled(end, multipliers), y) for end in (bias - reach, bias + reach))
+            values[lowest == highest] = reach[lowest == highest] = 0
+        accept_if(((bias - reach >= -(2**31)) & (bias + reach < 2**31)).all(), "its sums could overflow 32 bits")
+    return np.asarray(values)
 
 
 @dataclass(frozen=True)
@@ -64,8 +82,7 @@ class IntegerInput:
 
     def folded_bias(self, site: Site, centred: Array) -> Array:
         """The bias less the zero point's part of each sum. It may wrap, as the sums then wrap back."""
-        bias = site.constant(2, "the bias").value.astype(np.int64) if len(site.inputs) > 2 else 0
-        return np.asarray(bias - self.zero_point * centred.sum(axis=1, dtype=np.int64)).astype(np.int32)
+        return np.asarray(_bias(site) - self.zero_point * centred.sum(axis=1, dtype=np.int64)).astype(np.int32)
 
 
 def fits_int8(values: Array) -> bool:

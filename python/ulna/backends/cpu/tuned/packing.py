@@ -1,6 +1,7 @@
 """Lays weights out in the order that the kernels read them."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -47,7 +48,7 @@ def round_up(size: int, unit: int) -> int:
 
 
 def aligned_empty(shape: Shape, dtype: Any) -> Array:
-    return aligned_bytes(int(np.prod(shape)) * np.dtype(dtype).itemsize).view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, aligned_bytes(math.prod(shape) * np.dtype(dtype).itemsize))
 
 
 def padded(values: Array, unit: int, axis: int = -1) -> Array:

@@ -40,7 +40,7 @@ def _accept(layer: Weighted, site: Site) -> None:
         accept_float32(x)
         return
     accept_if(y.dtype in STORED_TYPES or isinstance(layer, IntegerSums), f"there is no kernel for {y.dtype}")
-    accept_integer_types(site, layer.channel_axis)
+    accept_integer_types(layer, site)
 
 
 @rule(Convolution, DepthwiseConvolution, FullyConnected, IntegerSums, Fused)

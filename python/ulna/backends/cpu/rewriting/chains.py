@@ -1,0 +1,215 @@
+"""Joins runs of image layers into chains, which compute a few rows at a time so that inner tensors stay in L2."""
+
+import math
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from ulna.backends.context import LoadContext
+from ulna.backends.cpu.rewriting.editing import substitute
+from ulna.backends.cpu.rules import Plan, Recipe, Site, plan_layer, rule
+from ulna.backends.cpu.subprogram import BACKEND_ID, step_operands
+from ulna.backends.cpu.tuned.fused import Fused
+from ulna.backends.machine import level2_cache_bytes
+from ulna.graph.builder import Builder
+from ulna.graph.nodes import Layer, Tensor
+from ulna.layers import Descriptor, Pooling, Resize
+from ulna.layers.base import Infos
+from ulna.layers.weighted import Sliding
+from ulna.tensor import TensorInfo
+
+_ROW_STEPS = {
+    "affine",
+    "arg_extreme",
+    "binary",
+    "channel_affine",
+    "channel_gather",
+    "concat",
+    "convolution",
+    "float_depthwise",
+    "integer_depthwise",
+    "pooling",
+    "remap",
+    "resize",
+    "table",
+    "unary",
+}
+_MOST_LAYERS = 12
+_MOST_INPUTS = 7
+_LEAST_ROWS = 8
+
+# The cost model, in cycles.
+_K = eval(os.environ.get("K", "{}"))
+_SPILLED_BYTES_PER_CYCLE = _K.get("spill", 12)
+_COPIED_BYTES_PER_CYCLE = 32
+_CYCLES_PER_CALL = _K.get("call", 300)
+_CYCLES_PER_MEETING = _K.get("meet", 1500)
+_L2_SHARE = _K.get("share", 0.5)
+
+
+@dataclass(frozen=True)
+class _Link:
+    """A layer that can be in a chain."""
+
+    layer: Layer
+    recipe: Recipe
+    reads: list[Tensor]
+    rows: int
+    #: How many more input rows than its own share a run of output rows reads.
+    overlap: int
+    weight_bytes: int
+    cycles: float
+
+
+@dataclass(frozen=True, eq=False)
+class Chain(Descriptor):
+    links: tuple[_Link, ...]
+    #: The links' inputs in turn, numbered as cpp/steps/chain.cpp has it.
+    reads: tuple[int, ...]
+    bands: int
+    strip_rows: int
+    output: TensorInfo
+    work: int
+
+    arity = (1, _MOST_LAYERS * _MOST_INPUTS)
+
+    def infer(self, inputs: Infos) -> list[TensorInfo]:
+        return [self.output]
+
+    def multiply_adds(self, inputs: Infos, outputs: Infos) -> int:
+        return self.work
+
+
+@rule(Chain)
+def _chain(chain: Chain, site: Site) -> Plan:
+    def arguments() -> dict[str, Any]:
+        steps = [link.recipe.make_step(site.context) for link in chain.links]
+        layout = {
+            "inputs": len(site.inputs),
+            "reads": chain.reads,
+            "bands": chain.bands,
+            "strip_rows": chain.strip_rows,
+        }
+        return {"steps": steps, **layout}
+
+    return Recipe("chain", arguments, kernel=" + ".join(link.recipe.kernel or link.recipe.step for link in chain.links))
+
+
+def _link(layer: Layer, context: LoadContext) -> _Link | None:
+    y = layer.output
+    if layer.backend != BACKEND_ID or y.rank < 3 or y.shape[0] * y.shape[1] < _LEAST_ROWS or layer.inputs[:1] == []:
+        return None
+    recipe = plan_layer(layer.descriptor, Site.of(layer, context))
+    if not isinstance(recipe, Recipe) or recipe.step not in _ROW_STEPS or layer.inputs[0].rank != 4:
+        return None
+    reads = list(step_operands(layer, recipe)[:-1])
+    if len(reads) > _MOST_INPUTS or (recipe.step == "concat" and layer.inputs[0].shape[:2] != y.shape[:2]):
+        return None
+    core = layer.descriptor.core if isinstance(layer.descriptor, Fused) else layer.descriptor
+    window = (
+        core.window(layer.inputs[1].shape)
+        if isinstance(core, Sliding)
+        else core.window
+        if isinstance(core, Pooling)
+        else None
+    )
+    overlap = max(0, window.extents[0] - window.strides[0]) if window else int(isinstance(core, Resize))
+    work = core.multiply_adds(layer.input_infos, layer.output_infos)
+    per_cycle = 64 if y.quantization and recipe.step == "convolution" else 20
+    weight_bytes = sum(x.info.size for x in layer.inputs if x.is_constant) * y.dtype.itemsize
+    return _Link(
+        layer, recipe, reads, y.shape[0] * y.shape[1], overlap, weight_bytes, work / per_cycle + y.info.size / 8
+    )
+
+
+class _Planner:
+    def __init__(self, network: Builder, threads: int) -> None:
+        self._network = network
+        self._threads = threads
+        self._budget = level2_cache_bytes() * _L2_SHARE
+
+    def _bands(self, links: list[_Link]) -> int:
+        return max(1, min(self._threads, links[-1].rows // 4, int(sum(link.cycles for link in links) // 4000)))
+
+    def _spill_cycles(self, tensor: Tensor) -> float:
+        """Writing and reading a tensor costs more as it outgrows the threads' L2 caches."""
+        share = tensor.info.nbytes / self._threads
+        return share / _SPILLED_BYTES_PER_CYCLE * min(1.0, max(0.0, 2 * share / self._budget - 1))
+
+    def plan(self, links: list[_Link]) -> tuple[float, int]:
+        """The cycles that running these layers as one adds to their arithmetic, and its rows per strip."""
+        last, bands = links[-1], self._bands(links)
+        cycles = self._spill_cycles(last.layer.output) + (_CYCLES_PER_MEETING if bands > 1 else 0)
+        if len(links) == 1:
+            return cycles, last.rows
+        # Going backwards: the rows of each tensor that are kept between strips, and computed by two bands.
+        kept: dict[Tensor, float] = {}
+        twice = {last.layer.output: 0.0}
+        per_row = fixed = 0.0
+        for link in reversed(links):
+            y = link.layer.output
+            if y not in twice or (
+                link is not last and (self._network.is_result(y) or any(r not in members for r in y.consumers))
+            ):  # noqa: F821
+                return math.inf, 0
+            if link is last:
+                members = {member.layer for member in links}
+            else:
+                per_row += y.info.nbytes / last.rows
+                fixed += kept[y] * y.info.nbytes / link.rows
+            cycles += link.cycles * twice[y] / link.rows * (bands - 1) / bands
+            for x in link.reads:
+                if x.producer in members:
+                    overlap = link.overlap if x is link.reads[0] else 0
+                    twice[x] = max(twice.get(x, 0), twice[y] * x.shape[0] * x.shape[1] / link.rows + overlap)
+                    kept[x] = max(kept.get(x, 0), overlap)
+        band_rows = -(-last.rows // bands)
+        room = self._budget - sum(link.weight_bytes for link in links) - 2 * fixed
+        strip = min(band_rows, int(room / (per_row + last.layer.output.info.nbytes / last.rows)))
+        if strip < 1:
+            return math.inf, 0
+        strip = strip if strip < 4 or strip == band_rows else strip // 4 * 4
+        strips = -(-band_rows // strip)
+        # A layer that gets few pixels at a time leaves tiles part empty, and reads its weights more often.
+        per_strip = fixed / _COPIED_BYTES_PER_CYCLE + sum(_CYCLES_PER_CALL + link.weight_bytes / 32 for link in links)
+        return cycles + (strips - 1) * per_strip, strip
+
+    def split(self, links: list[_Link]) -> list[list[_Link]]:
+        """The cheapest way to cut a run of layers into chains."""
+        best: list[tuple[float, int]] = [(0.0, 0)]
+        for end in range(1, len(links) + 1):
+            starts = range(end - 1, max(0, end - _MOST_LAYERS) - 1, -1)
+            best.append(
+                min(((best[start][0] + self.plan(links[start:end])[0], start) for start in starts), key=lambda c: c[0])
+            )
+        chains, end = [], len(links)
+        while end:
+            chains.append(links[best[end][1] : end])
+            end = best[end][1]
+        return chains
+
+    def join(self, links: list[_Link]) -> None:
+        inner = [link.layer.output for link in links]
+        # A link's inputs may have been replaced since it was made, by the outputs of chains.
+        reads = [x for link in links for x in step_operands(link.layer, link.recipe)[:-1]]
+        inputs = list(dict.fromkeys(x for x in reads if x not in inner))
+        numbers = tuple((inputs + inner).index(x) for x in reads)
+        work = sum(
+            link.layer.descriptor.multiply_adds(link.layer.input_infos, link.layer.output_infos) for link in links
+        )
+        chain = Chain(tuple(links), numbers, self._bands(links), self.plan(links)[1], inner[-1].info, work)
+        substitute(self._network, inner[-1], self._network.add(chain, *inputs, name=links[-1].layer.name))
+
+
+def form_chains(network: Builder, context: LoadContext) -> None:
+    if _K.get("off"):
+        return
+    planner = _Planner(network, context.threads)
+    runs: list[list[_Link]] = [[]]
+    for layer in network.layers:
+        if link := _link(layer, context):
+            runs[-1].append(link)
+        elif runs[-1]:
+            runs.append([])
+    for chain in [chain for run in runs for chain in planner.split(run) if len(chain) > 1]:
+        planner.join(chain)

@@ -1,0 +1,22 @@
+"""Puts the layers of each expansion into the network, where they can fuse with their neighbours."""
+
+from ulna.backends.context import LoadContext
+from ulna.backends.cpu.rewriting.editing import substitute
+from ulna.backends.cpu.rules import Expansion, Site, plan_layer
+from ulna.backends.cpu.subprogram import BACKEND_ID
+from ulna.graph.builder import Builder
+from ulna.layers.base import Movement
+
+
+def inline_expansions(network: Builder, context: LoadContext) -> None:
+    pending = [layer for layer in network.layers if layer.backend == BACKEND_ID]
+    while pending:
+        layer = pending.pop()
+        if isinstance(layer.descriptor, Movement) or layer.output.producer is not layer:
+            continue
+        plan = plan_layer(layer.descriptor, Site.of(layer, context))
+        if isinstance(plan, Expansion):
+            network.context = layer.name
+            result = plan.build(network, list(layer.inputs))
+            if result.producer and not result.producer.backend:
+                pending += substitute(network, layer.output, result)
