@@ -46,7 +46,7 @@ def parse(model: ModelFile, signature: str | None = None) -> Source:
             raise ModelError(f"expected a TFLite or ONNX model, found {what}")
     from ulna.formats.onnx import OnnxSource
 
-    source = OnnxSource(data, folder)
+    source = OnnxSource(data, folder, Path(model).resolve().parent if isinstance(model, str | os.PathLike) else None)
     if signature is not None:
         raise InvalidArgumentError(f"signature {signature!r} was asked for, but only TFLite models have signatures")
     return source

@@ -92,7 +92,7 @@ def plan_memory(network: Network, elides_views: Callable[[Layer], bool]) -> Memo
                 if root not in slots:
                     lifetimes[root] = lifetimes.get(root, (step,))[0], step
 
-    blocks = _pack(lifetimes, len(layers))
+    blocks = pack_blocks(lifetimes, len(layers))
     locations = {
         tensor: (slots[root], offset) if root in slots else (ARENA, blocks[root].offset + offset)
         for tensor, (root, offset) in roots.items()
@@ -101,7 +101,7 @@ def plan_memory(network: Network, elides_views: Callable[[Layer], bool]) -> Memo
     return MemoryPlan(layers, locations, list(blocks.values()), arena_size)
 
 
-def _pack(lifetimes: dict[Tensor, tuple[int, int]], steps: int) -> dict[Tensor, Block]:
+def pack_blocks(lifetimes: dict[Tensor, tuple[int, int]], steps: int) -> dict[Tensor, Block]:
     """Largest first, each at the lowest offset that is free throughout its life."""
     blocks = {}
     occupied: list[list[tuple[int, int]]] = [[] for _ in range(steps)]

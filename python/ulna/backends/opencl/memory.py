@@ -11,7 +11,7 @@ from ulna import _native
 from ulna.backends.backend import OwnMemory
 from ulna.backends.handles import PlannedTensorHandle, SlotTable, TensorHandle
 from ulna.backends.opencl.device import Device, current_device
-from ulna.graph.memory_plan import _pack
+from ulna.graph.memory_plan import pack_blocks
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers.base import Movement
 from ulna.tensor import Array, DataType, DType, TensorInfo
@@ -122,7 +122,7 @@ class Arena(OwnMemory):
                 self._view_input(layer)
                 keep(y, step, steps[-1][0] if leaves else step)
 
-        self._blocks = _pack(lifetimes, len(layers))
+        self._blocks = pack_blocks(lifetimes, len(layers))
         self.size = max((block.offset + block.size for block in self._blocks.values()), default=0)
 
     def _place(self, tensor: Tensor, storage: DType) -> None:

@@ -134,7 +134,7 @@ class _Planner:
     def _spill_cycles(self, tensor: Tensor) -> float:
         """Writing and reading a tensor costs more as it outgrows the threads' L2 caches."""
         share = tensor.info.nbytes / self._threads
-        return share / _SPILLED_BYTES_PER_CYCLE * min(1.0, max(0.0, 2 * share / self._budget - 1))
+        return float(share / _SPILLED_BYTES_PER_CYCLE * min(1.0, max(0.0, 2 * share / self._budget - 1)))
 
     def plan(self, links: list[_Link]) -> tuple[float, int]:
         """The cycles that running these layers as one adds to their arithmetic, and its rows per strip."""
@@ -146,15 +146,12 @@ class _Planner:
         kept: dict[Tensor, float] = {}
         twice = {last.layer.output: 0.0}
         per_row = fixed = 0.0
+        members = {link.layer for link in links}
         for link in reversed(links):
             y = link.layer.output
-            if y not in twice or (
-                link is not last and (self._network.is_result(y) or any(r not in members for r in y.consumers))
-            ):  # noqa: F821
-                return math.inf, 0
-            if link is last:
-                members = {member.layer for member in links}
-            else:
+            if link is not last:
+                if y not in twice or self._network.is_result(y) or not members.issuperset(y.consumers):
+                    return math.inf, 0
                 per_row += y.info.nbytes / last.rows
                 fixed += kept[y] * y.info.nbytes / link.rows
             cycles += link.cycles * twice[y] / link.rows * (bands - 1) / bands

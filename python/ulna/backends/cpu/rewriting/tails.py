@@ -48,11 +48,11 @@ def fuse_tails(network: Builder) -> None:
             residual = residual if y.quantization else [_without_zero_channels(x) for x in residual]
             substitute(network, y, network.add(Fused(core, tail, y.info), *layer.inputs, *residual))
 
-    for layer, _ in own_layers(network, ChannelAffine):
+    for layer, affine in own_layers(network, ChannelAffine):
         reader = only_reader(network, layer.output)
-        if reader and isinstance(reader.descriptor, Activation) and (clamp := reader.descriptor.as_clamp):
-            if layer.descriptor == ChannelAffine():
-                substitute(network, reader.output, network.add(ChannelAffine(clamp), *layer.inputs))
+        clamp = reader.descriptor.as_clamp if reader and isinstance(reader.descriptor, Activation) else None
+        if reader and clamp and affine.clamp == NO_CLAMP:
+            substitute(network, reader.output, network.add(ChannelAffine(clamp), *layer.inputs))
 
 
 def _has_tail(layer: Layer) -> bool:

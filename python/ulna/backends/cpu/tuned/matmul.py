@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna.backends.cpu.rules import Declined, Expansion, Plan, Recipe, Site, accept_if, rule
+from ulna.backends.cpu.rules import Expansion, Plan, Recipe, Site, accept_if, rule
 from ulna.backends.cpu.tuned.convolution import IntegerSums
 from ulna.backends.cpu.tuned.elementwise import accept_float32
 from ulna.graph.builder import Builder
@@ -88,11 +88,8 @@ def _transposed_matmul(layer: TransposedMatMul, site: Site) -> Plan:
 @rule(BatchMatMul)
 def _batch_matmul(layer: BatchMatMul, site: Site) -> Plan:
     (a, b), (y,) = site.inputs, site.outputs
-    if (
-        site.constants[1]
-        and b.size == math.prod(b.shape[-2:])
-        and not (b.quantization and b.quantization.axis is not None)
-    ):
+    is_one_matrix = 0 < b.size == math.prod(b.shape[-2:]) and not (b.quantization and b.quantization.axis is not None)
+    if site.constants[1] and is_one_matrix and (a.quantization or a.dtype.kind == "f"):
 
         def with_weights(builder: Builder, inputs: list[Tensor]) -> Tensor:
             weights = builder.transpose(builder.reshape(inputs[1], b.shape[-2:]), (1, 0))
@@ -105,8 +102,8 @@ def _batch_matmul(layer: BatchMatMul, site: Site) -> Plan:
 
 @rule(FullyConnected)
 def _computed_weights(layer: FullyConnected, site: Site) -> Plan:
-    if site.inputs[0].quantization:
-        raise Declined("quantised weights and bias must be constant")
+    accept_if(not all(site.constants[1:]), "")
+    accept_if(not site.inputs[0].quantization, "quantised weights and bias must be constant")
 
     def build(builder: Builder, inputs: list[Tensor]) -> Tensor:
         x, weights, *bias = inputs

@@ -12,7 +12,7 @@ from ulna.graph.builder import Builder
 from ulna.graph.nodes import Tensor
 from ulna.layers import NO_CLAMP, Descriptor, Pooling, PoolingAlgorithm, Resize, ResizeMethod
 from ulna.layers.numerics import Clamp, multiplier, stored_bounds
-from ulna.tensor import DataType, TensorInfo
+from ulna.tensor import DataType, Shape, TensorInfo
 
 
 def accept_real(x: TensorInfo, y: TensorInfo) -> None:
@@ -42,7 +42,9 @@ def then_requantized(layer: Descriptor, y: TensorInfo) -> Expansion:
 def _pooling(layer: Pooling, site: Site) -> Plan:
     (x,), (y,), window = site.inputs, site.outputs, layer.window
     is_maximum = layer.algorithm is PoolingAlgorithm.MAX
-    accept_if(layer.algorithm is not PoolingAlgorithm.L2 and x.rank == 4, "only 2-D maximum and average have kernels")
+    accept_if(layer.algorithm is not PoolingAlgorithm.L2 and x.rank <= 4, "L2 and 3-D pooling have no kernel")
+    if x.rank == 3:
+        return _as_image(layer, x, y).accepted(site)
     accept_window(window, x)
     if is_maximum and (x.dtype, x.quantization) != (y.dtype, y.quantization):
         accept_real(x, x)
@@ -63,6 +65,24 @@ def _pooling(layer: Pooling, site: Site) -> Plan:
     return Recipe("pooling", arguments, kernel=f"{layer.algorithm.value}_pooling")
 
 
+def _as_image(layer: Pooling, x: TensorInfo, y: TensorInfo) -> Expansion:
+    w, counted = layer.window, layer.counted_padding and ((0, 0), *layer.counted_padding)
+    flat = Pooling(
+        layer.algorithm, (1, *w.kernel), (1, *w.strides), ((0, 0), *w.padding), (1, *w.dilations), layer.clamp, counted
+    )
+    return _reshaped(flat, (x.shape[0], 1, *x.shape[1:]), y)
+
+
+def _reshaped(layer: Descriptor, shape: Shape, y: TensorInfo) -> Expansion:
+    """`layer`, on the input given this shape."""
+
+    def build(builder: Builder, inputs: list[Tensor]) -> Tensor:
+        result = builder.add(layer, builder.reshape(inputs[0], shape), dtype=y.dtype, quantization=y.quantization)
+        return builder.reshape(result, y.shape)
+
+    return Expansion(build)
+
+
 @rule(Resize)
 def _resize(layer: Resize, site: Site) -> Plan:
     (x,), (y,) = site.inputs, site.outputs
@@ -76,7 +96,9 @@ def _resize(layer: Resize, site: Site) -> Plan:
     accept_real(x, y)
     down = 1 if x.rank == 4 and set(axes) <= {1, 2} else min(axes[0], x.rank - 2)
     if down < 0:
-        return _as_row(layer, x, y)
+        return _reshaped(
+            replace(layer, shape=(1, *y.shape), scales=layer.scales and (1.0, *layer.scales)), (1, *x.shape), y
+        )
     accept_if(axes[-1] <= down + 1, "only two neighbouring axes can be interpolated")
 
     def samples(axis: int) -> dict[str, Any]:
@@ -93,13 +115,3 @@ def _resize(layer: Resize, site: Site) -> Plan:
             "multiplier": float(multiplier(x.scale / y.scale)),
         },
     )
-
-
-def _as_row(layer: Resize, x: TensorInfo, y: TensorInfo) -> Expansion:
-    row = replace(layer, shape=(1, *y.shape), scales=layer.scales and (1.0, *layer.scales))
-
-    def build(builder: Builder, inputs: list[Tensor]) -> Tensor:
-        resized = builder.add_layer(row, [builder.reshape(inputs[0], (1, *x.shape))], [y.with_shape(row.shape)])[0]
-        return builder.reshape(resized, y.shape)
-
-    return Expansion(build)
