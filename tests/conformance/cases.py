@@ -356,7 +356,7 @@ def is_rare(layer):
     match descriptor:
         case layers.Pooling():
             requantises = descriptor.algorithm.name == "MAX" and x.quantization != layer.output.quantization
-            return x.rank != 4 or descriptor.algorithm.name == "L2" or (requantises and descriptor.clamp != NO_CLAMP)
+            return descriptor.algorithm.name == "L2" or (requantises and descriptor.clamp != NO_CLAMP)
         case layers.ArgMinMax():
             return descriptor.last or x.dtype == np.int32
         case layers.BatchMatMul():
