@@ -28,6 +28,13 @@ ULNA_INLINE U8 load_bytes(const void* from, size_t count) {
 
 ULNA_INLINE void store_bytes(void* to, U8 value, size_t count) { store_through_memory(to, value, count); }
 
+template <size_t bytes>
+ULNA_INLINE U8 load_low(const void* from) {
+  if constexpr (bytes == 8) return (U8)_mm256_castsi128_si256(_mm_loadl_epi64(static_cast<const __m128i*>(from)));
+  if constexpr (bytes == 16) return (U8)_mm256_castsi128_si256(load<__m128i>(from));
+  return load<U8>(from);
+}
+
 template <class T>
 ULNA_INLINE I32 widen(U8 packed) {
   const __m128i low = _mm256_castsi256_si128((__m256i)packed);

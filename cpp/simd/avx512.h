@@ -32,6 +32,13 @@ ULNA_INLINE void store_bytes(void* to, U8 value, size_t count) {
   _mm512_mask_storeu_epi8(to, first_bits(count), (__m512i)value);
 }
 
+template <size_t bytes>
+ULNA_INLINE U8 load_low(const void* from) {
+  if constexpr (bytes == 16) return (U8)_mm512_castsi128_si512(load<__m128i>(from));
+  if constexpr (bytes == 32) return (U8)_mm512_castsi256_si512(load<__m256i>(from));
+  return load<U8>(from);
+}
+
 template <class T>
 ULNA_INLINE I32 widen(U8 packed) {
   if constexpr (sizeof(T) == 2) {

@@ -18,6 +18,14 @@ ULNA_INLINE void store_lanes(void* to, I32 value, size_t count) { store_through_
 ULNA_INLINE U8 load_bytes(const void* from, size_t count) { return load_through_memory<U8>(from, count); }
 ULNA_INLINE void store_bytes(void* to, U8 value, size_t count) { store_through_memory(to, value, count); }
 
+// A vector whose first `bytes`, a quarter, a half or all of it, are loaded, and whose others are anything.
+template <size_t bytes>
+ULNA_INLINE U8 load_low(const void* from) {
+  uint64_t halves[2] = {};
+  __builtin_memcpy(halves, from, bytes);
+  return (U8)Vector<uint64_t>{halves[0], halves[1]};
+}
+
 // The first kLanes elements of type T, each widened to a lane; and the reverse, for values that fit T.
 template <class T>
 ULNA_INLINE I32 widen(U8 packed) {

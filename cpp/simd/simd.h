@@ -39,21 +39,6 @@ ULNA_INLINE void store(void* to, V value, size_t lanes) {
 ULNA_INLINE U8 load_bytes(const void* from, Full) { return load<U8>(from); }
 ULNA_INLINE void store_bytes(void* to, U8 value, Full) { store(to, value); }
 
-// A vector whose first `bytes` bytes are loaded, and whose others are anything.
-template <size_t bytes>
-ULNA_INLINE U8 load_low(const void* from) {
-  if constexpr (bytes >= 16) {
-    const auto low = load<Vector<uint8_t, bytes>>(from);
-    return [&]<size_t... i>(Indices<i...>) ULNA_ALWAYS {
-      return __builtin_shufflevector(low, low, (i < bytes ? static_cast<int>(i) : -1)...);
-    }(make_indices<kVectorBytes>());
-  } else {
-    uint64_t bits = 0;
-    __builtin_memcpy(&bits, from, bytes);
-    return (U8)Vector<uint64_t>{bits};
-  }
-}
-
 // kLanes elements of an 8- or 16-bit type, or the first `count`, one to a lane.
 template <class T>
 ULNA_INLINE I32 load_wide(const T* from, Full = {}) {
