@@ -1,7 +1,7 @@
 #include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 
-#include "bindings/bindings.h"
+#include "bindings/gil.h"
 #include "opencl/launch_list.h"
 #include "runtime/error.h"
 
@@ -9,7 +9,7 @@ namespace ulna {
 namespace {
 
 using cl::LaunchList;
-using WithoutGil = py::call_guard<py::gil_scoped_release>;
+using WithoutGil = py::call_guard<GilRelease>;
 
 py::array contiguous(py::handle object) {
   require(py::isinstance<py::array>(object), "a slot must be an ndarray");
@@ -31,7 +31,7 @@ std::vector<LaunchList::Interval> run(LaunchList& launches, const py::list& slot
       addresses[transfer.slot] = static_cast<std::byte*>(const_cast<void*>(array.data()));
     }
   }
-  const py::gil_scoped_release released;
+  const GilRelease released;
   return launches.run(addresses, timed);
 }
 
@@ -96,7 +96,7 @@ void bind(py::module_& module) {
       .def("binary", [](const cl::Program& program) {
         std::string binary;
         {
-          const py::gil_scoped_release released;
+          const GilRelease released;
           binary = program.binary();
         }
         return py::bytes(binary);

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <optional>
 
+#include "bindings/gil.h"
 #include "runtime/float_mode.h"
 
 namespace ulna {
@@ -14,11 +15,6 @@ namespace {
 
 // A run this short keeps the GIL: getting it back from another thread would take far longer than the run.
 constexpr std::chrono::microseconds kBrief{5};
-
-void check_signals() {
-  const py::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-}
 
 std::byte* address_of(py::handle array) {
   return reinterpret_cast<std::byte*>(py::detail::array_proxy(array.ptr())->data);
@@ -64,7 +60,7 @@ void Runner::run_unchecked(std::byte** slots, size_t arena_bytes, bool release_g
   }
   if (arena_bytes) slots[0] = memory.get();
   {
-    std::optional<py::gil_scoped_release> released;
+    std::optional<GilRelease> released;
     if (release_gil) released.emplace();
     const FloatMode mode(FloatMode::kKeep);
     Crew crew(threads_);
@@ -138,7 +134,10 @@ py::object Call::run(py::handle inputs) {
     const auto array = py::reinterpret_steal<py::object>(numpy.PyArray_NewFromDescr_(
         numpy.PyArray_Type_, output.dtype.inc_ref().ptr(), static_cast<int>(output.shape.size()), output.shape.data(),
         nullptr, nullptr, 0, nullptr));
-    if (!array || PyDict_SetItem(results.ptr(), output.name.ptr(), array.ptr()) != 0) throw py::error_already_set();
+    if (!array || PyDict_SetItem(results.ptr(), output.name.ptr(), array.ptr()) != 0) {
+      PyErr_Clear();
+      throw std::bad_alloc();
+    }
     *slot++ = address_of(array);
   }
   require(results.size() == outputs_.size(), "outputs must have different names");

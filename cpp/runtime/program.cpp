@@ -33,7 +33,13 @@ void Program::append(std::shared_ptr<const Step> step, const std::vector<Place>&
   scratch_bytes_ = greater(scratch_bytes_, round_up(step->scratch_bytes, kCacheLine));
   shared_bytes_ = greater(shared_bytes_, round_up(step->shared_bytes, kCacheLine));
   most_operands_ = greater(most_operands_, places.size());
-  entries_.push_back({step.get(), places.size()});
+  // Ctrl-C is heard between steps, but only once they have touched enough memory for the check to cost nothing.
+  constexpr size_t kBytesBetweenChecks = 256 << 10;
+  for (const size_t bytes : step->input_bytes) bytes_since_check_ += bytes;
+  for (const size_t bytes : step->output_bytes) bytes_since_check_ += bytes;
+  const bool checks_interrupt = bytes_since_check_ >= kBytesBetweenChecks;
+  if (checks_interrupt) bytes_since_check_ = 0;
+  entries_.push_back({step.get(), places.size(), checks_interrupt});
   labels_.push_back(std::move(label));
   owners_.push_back(std::move(step));
 }
@@ -51,6 +57,7 @@ void Program::run(std::byte* const* slots, const Context& context, double* secon
                                                        : slots[address->slot] + address->offset;
       }
       entries_[index].step->run({operands}, context);
+      if (entries_[index].checks_interrupt) context.check_interrupt();
       if (seconds) {
         const Clock::time_point end = Clock::now();
         seconds[index] = std::chrono::duration<double>(end - start).count();

@@ -45,6 +45,7 @@ class Program {
   struct Entry {
     const Step* step;
     size_t operands;
+    bool checks_interrupt;
   };
   static constexpr size_t kAbsolute = ~size_t{0};
 
@@ -53,7 +54,7 @@ class Program {
   std::vector<std::string> labels_;
   std::vector<std::shared_ptr<const void>> owners_;
   std::vector<SlotUse> slot_uses_;
-  size_t scratch_bytes_ = 0, shared_bytes_ = 0, most_operands_ = 0;
+  size_t scratch_bytes_ = 0, shared_bytes_ = 0, most_operands_ = 0, bytes_since_check_ = 0;
 };
 
 }  // namespace ulna

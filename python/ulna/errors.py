@@ -24,3 +24,7 @@ class BackendError(Error):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InvalidArgumentError(message)
+
+
+def out_of_memory(subject: str, error: MemoryError) -> BackendError:
+    return BackendError(f"{subject}: out of memory" + (f" ({error})" if str(error) else ""))

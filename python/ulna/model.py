@@ -1,7 +1,6 @@
 """`load` and `Model`: a file, lowered, optimised and loaded for each set of input shapes that it meets."""
 
 import os
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
@@ -9,7 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ulna.backends import LoadContext
-from ulna.errors import InvalidArgumentError, ModelError
+from ulna.errors import InvalidArgumentError, ModelError, out_of_memory
+from ulna.forking import fork_safe_lock
 from ulna.formats import ModelFile, parse, read
 from ulna.formats.source import Cut, KnownValues, Source, TensorSpec
 from ulna.optimizer import optimize_in_context
@@ -67,7 +67,7 @@ def _unpickle(data: bytes, origin: _Origin, backends: Sequence[str], cells: dict
     if origin.stamp is None or _stamp(origin.file) != origin.stamp:
         origin = origin._replace(file=data, stamp=None)
     state = State()
-    state.cells = {name: Cell(cell.initial, cell.current.copy(), cell.next.copy()) for name, cell in cells.items()}
+    state.cells = {name: cell.copy() for name, cell in cells.items()}
     context = LoadContext(origin.threads, origin.fp16)
     return Model(parse(origin.file, origin.signature), backends, context, origin, state)
 
@@ -103,7 +103,7 @@ class Model:
         self._origin = origin
         self._state = state or State()
         self._stages: OrderedDict[Hashable, _Stage] = OrderedDict()
-        self._stages_lock = threading.Lock()
+        self._stages_lock = fork_safe_lock()
         self._latest: list[_Stage] = []
         self._try_latest: Callable[[Any], dict[str, Array] | None] = lambda inputs: None
         if (shapes := source.default_shapes) is not None:
@@ -151,7 +151,7 @@ class Model:
         if isinstance(origin.file, str) and (origin.stamp is None or _stamp(origin.file) != origin.stamp):
             raise ModelError(f"cannot pickle the model: {origin.file!r} has changed or gone; load it from bytes")
         with self._state.lock:
-            cells = {name: Cell(c.initial, c.current.copy(), c.next.copy()) for name, c in self._state.cells.items()}
+            cells = {name: cell.copy() for name, cell in self._state.cells.copy().items()}
         return _unpickle, (read(origin.file)[0], origin, self.backends, cells)
 
     def _allow_any_shape(self, name: str) -> None:
@@ -196,10 +196,13 @@ class Model:
                 return self._stages[key]
             for spec in self.inputs:
                 _check_shape(spec, shapes[spec.name])
-            lowered = self._source.lower(shapes, known, outputs)
-            network, cut = (lowered.network, lowered) if isinstance(lowered, Cut) else (lowered, None)
-            stage = _Stage(LoadedNetwork(optimize_in_context(network, self.backends, self._context), self._state), cut)
-            self._stages[key] = stage
+            try:
+                lowered = self._source.lower(shapes, known, outputs)
+                network, cut = (lowered.network, lowered) if isinstance(lowered, Cut) else (lowered, None)
+                optimized = optimize_in_context(network, self.backends, self._context)
+            except MemoryError as error:
+                raise out_of_memory("preparing the model", error) from None
+            self._stages[key] = stage = _Stage(LoadedNetwork(optimized, self._state), cut)
             if len(self._stages) > _CACHED_NETWORKS:
                 self._stages.popitem(last=False)
             return stage

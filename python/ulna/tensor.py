@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ulna.errors import InvalidArgumentError, require
+from ulna.limits import MAX_RANK
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
@@ -110,6 +111,8 @@ class TensorInfo:
         dtype = as_data_type(dtype)
         if shape and min(shape) < 0:
             raise InvalidArgumentError(f"dimensions cannot be negative, found {list(shape)}")
+        if len(shape) > MAX_RANK:
+            raise InvalidArgumentError(f"expected a rank of at most {MAX_RANK}, found {len(shape)}")
         if quantization is not None:
             quantization = _checked_quantization(quantization, shape, dtype)
         object.__setattr__(self, "shape", shape)

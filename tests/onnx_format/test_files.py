@@ -213,7 +213,7 @@ def test_opsets_out_of_range(opset, node, message):
         ("y = Conv(x, x)", "Conv node 'y': expected an image"),
         ("y = DepthToSpace<blocksize = 0>(x)", "DepthToSpace node 'y'"),
         ("s = SequenceConstruct(x) y = Relu(s)", "expected 's' to be a tensor"),
-        ("y = local.Again(x)", "nested more than"),
+        ("y = local.Again(x)", "ULNA_NESTING_LIMIT"),
     ],
 )
 def test_malformed_graphs(nodes, message):

@@ -270,10 +270,10 @@ def test_work_before_a_cut_is_not_repeated():
 
 
 def test_an_endless_loop_whose_shapes_change_is_refused(monkeypatch):
-    monkeypatch.setattr("ulna.formats.tflite.scope._MAX_STEPS", 500)
+    monkeypatch.setenv("ULNA_LAYER_LIMIT", "500")
     main = function(lambda g, x: counted_loop(g, 2**31 - 1, x), x=VECTOR)
     grows = counting(lambda g, i, x: [g.add("PAD", x, [[0, 1]])], x=VECTOR)
-    with pytest.raises(ulna.ModelError, match="more than 500 operators"):
+    with pytest.raises(ulna.ModelError, match="limit of 500 layers; ULNA_LAYER_LIMIT"):
         ulna.load(write(main, while_below(x=VECTOR), grows))
 
 

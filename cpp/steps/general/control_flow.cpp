@@ -1,7 +1,6 @@
 // If and While, whose networks are subprograms.
 #include <alloca.h>
 
-#include <chrono>
 #include <cstring>
 
 #include "steps/subprogram.h"
@@ -49,12 +48,10 @@ class WhileStep : public Step {
   }
 
   void run(Operands operands, const Context& context) const override {
-    using Clock = std::chrono::steady_clock;
     const size_t inputs = input_bytes.size(), carried = output_bytes.size();
     auto** current = static_cast<std::byte**>(alloca((1 + inputs + carried) * sizeof(std::byte*)));
     std::byte** results = current + inputs;
     std::memcpy(current, operands.addresses, inputs * sizeof(std::byte*));
-    Clock::time_point checked = Clock::now();
     for (int64_t trip = 0;; ++trip) {
       std::byte holds{};
       results[0] = &holds;
@@ -69,11 +66,7 @@ class WhileStep : public Step {
       }
       body_.run({current}, context);
       std::memcpy(current, results, carried * sizeof(std::byte*));
-      // Reading the clock costs as much as a small body, and taking the GIL may wait for another thread.
-      if (trip % 8 == 7 && Clock::now() - checked > std::chrono::milliseconds(50)) {
-        context.check_interrupt();
-        checked = Clock::now();
-      }
+      context.check_interrupt();
     }
     for (size_t i = 0; i < carried; ++i) {
       std::byte* output = operands.get(inputs + i);

@@ -3,13 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ulna.backends.context import LoadContext
 from ulna.errors import InvalidArgumentError
+from ulna.forking import cached_property
 from ulna.graph.memory_plan import ALIGNMENT
 from ulna.graph.nodes import Tensor
 from ulna.tensor import Array, TensorInfo

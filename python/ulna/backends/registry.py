@@ -1,11 +1,11 @@
 """Backends by id."""
 
 import importlib
-import threading
 from collections.abc import Callable
 
 from ulna.backends.backend import Backend
 from ulna.errors import BackendError, InvalidArgumentError
+from ulna.forking import fork_safe_lock
 
 _ENTRY_POINT_GROUP = "ulna.backends"
 
@@ -29,7 +29,7 @@ class BackendRegistry:
         self._factories = {backend_id: _importer(target) for backend_id, target in _BUILT_IN.items()}
         self._backends: dict[str, Backend] = {}
         self._discovered = False
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
 
     def register(self, backend_id: str, factory: Callable[[], Backend]) -> None:
         with self._lock:

@@ -133,8 +133,10 @@ class BaseWorkload(Workload):
     def _replace(self, handles: list[TensorHandle], handle: TensorHandle, slot: int) -> None:
         if not self.supports_tensor_handle_replacement():
             raise UnsupportedError(f"{self}: its tensor handles cannot be replaced")
-        if not 0 <= slot < len(handles):
-            raise InvalidArgumentError(f"{self}: expected a slot below {len(handles)}, found {slot}")
+        if not isinstance(slot, int) or not 0 <= slot < len(handles):
+            raise InvalidArgumentError(f"{self}: expected a slot below {len(handles)}, found {slot!r}")
+        if not isinstance(handle, TensorHandle):
+            raise InvalidArgumentError(f"{self}: expected a tensor handle, found {type(handle).__name__}")
         if handle.info != handles[slot].info:
             raise InvalidArgumentError(f"{self}: expected a handle of {handles[slot].info}, found {handle.info}")
         handles[slot] = handle

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ulna.errors import InvalidArgumentError, ModelError
+from ulna.errors import InvalidArgumentError, ModelError, out_of_memory
 from ulna.formats.source import Source
 
 ModelFile = str | os.PathLike[str] | bytes | bytearray | memoryview
@@ -33,6 +33,13 @@ def read(model: ModelFile) -> tuple[bytes, Path | None]:
 
 def parse(model: ModelFile, signature: str | None = None) -> Source:
     """The format comes from the contents, never from the file's name."""
+    try:
+        return _parse(model, signature)
+    except MemoryError as error:
+        raise out_of_memory("reading the model", error) from None
+
+
+def _parse(model: ModelFile, signature: str | None) -> Source:
     data, folder = read(model)
     if data[4:8] == b"TFL3":
         from ulna.formats.tflite import TfLiteSource

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from ulna import limits
 from ulna.errors import InvalidArgumentError
 from ulna.graph.builder import Builder
 from ulna.graph.network import Network, ancestors
@@ -58,6 +59,7 @@ class Lowering(Builder):
         super().__init__()
         self._answers = iter(known_values)
         self._computed: list[Tensor] = []
+        self._layers_left = limits.LAYERS.value
 
     def known(self, *tensors: Tensor) -> list[Array]:
         """The values of tensors that decide a shape. Any that are not constant cut the model here."""
@@ -85,6 +87,9 @@ class Lowering(Builder):
         return Cut(self, needed, carried)
 
     def _connect(self, layer: Layer) -> None:
+        self._layers_left -= 1
+        if self._layers_left < 0:
+            raise limits.LAYERS.exceeded("the model")
         super()._connect(layer)
         self._computed += layer.outputs
 

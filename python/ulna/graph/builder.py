@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ulna import limits
 from ulna.errors import InvalidArgumentError
 from ulna.graph.network import Network
 from ulna.graph.nodes import SMALL_CONSTANT, Layer, Tensor
@@ -35,6 +36,7 @@ class Builder(Network):
         super().__init__()
         #: The name of layers that are given none, such as the operator being lowered or the layer being rewritten.
         self.context = ""
+        self._folded_bytes = 0
 
     @classmethod
     def copy_of(cls, network: Network) -> "Builder":
@@ -70,6 +72,9 @@ class Builder(Network):
         for y in layer.outputs:
             y.origin = layer
         small = all(y.info.size <= SMALL_CONSTANT for y in layer.inputs + layer.outputs)
+        if not small:
+            self._folded_bytes += sum(y.info.nbytes for y in layer.outputs)
+            limits.MEMORY.check("folding the constants", self._folded_bytes)
         if small or layer.output.pending_folds > _MAX_PENDING_FOLDS:
             for y, value in zip(layer.outputs, layer.evaluate([x.value for x in layer.inputs])):
                 y._stored = value

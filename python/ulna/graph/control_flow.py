@@ -1,23 +1,15 @@
 """Layers that own networks: a branch and a loop, both with steady shapes."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from ulna import limits
 from ulna.errors import InvalidArgumentError, require
 from ulna.graph.network import Network
 from ulna.graph.nodes import Tensor
 from ulna.layers import Descriptor
 from ulna.layers.base import Infos
 from ulna.tensor import Array, DataType, TensorInfo
-
-_DEFAULT_TRIP_LIMIT = 1_000_000
-
-
-def _trip_limit() -> int:
-    text = os.environ.get("ULNA_TRIP_LIMIT") or str(_DEFAULT_TRIP_LIMIT)
-    require(text.isdecimal(), f"expected ULNA_TRIP_LIMIT to be a whole number, found {text!r}")
-    return int(text)
 
 
 def _infos(tensors: dict[str, Tensor]) -> list[TensorInfo]:
@@ -91,7 +83,7 @@ class While(Descriptor):
 
     condition_network: Network
     body_network: Network
-    trip_limit: int = field(default_factory=_trip_limit)
+    trip_limit: int = field(default_factory=lambda: limits.TRIPS.value)
 
     arity = (1, 2**31)
 

@@ -1,12 +1,13 @@
 """A graph of layers with static shapes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ulna import limits
 from ulna.errors import InvalidArgumentError, require
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Descriptor
@@ -30,14 +31,17 @@ class Network:
         self.outputs: dict[str, Tensor] = {}
         self.variables: dict[str, Variable] = {}
         self._layer_count = 0
+        self._tensor_limit = limits.TENSOR.value
 
     def add_input(self, name: str, info: TensorInfo) -> Tensor:
         require(name not in self.inputs, f"there is already an input named {name!r}")
-        self.inputs[name] = Tensor(name, info)
+        require(isinstance(info, TensorInfo), f"input {name!r}: expected a TensorInfo, found {type(info).__name__}")
+        self.inputs[name] = self._new_tensor(name, info)
         return self.inputs[name]
 
     def add_output(self, name: str, tensor: Tensor) -> None:
         require(name not in self.outputs, f"there is already an output named {name!r}")
+        require(isinstance(tensor, Tensor), f"output {name!r}: expected a tensor, found {type(tensor).__name__}")
         self.outputs[name] = tensor
 
     def add_constant(self, value: Any, quantization: Quantization | None = None, *, name: str = "") -> Tensor:
@@ -50,7 +54,7 @@ class Network:
     def add_variable(self, name: str, initial: Array, quantization: Quantization | None = None) -> Tensor:
         """Declares state, and returns the value that it has when a run starts."""
         require(name not in self.variables, f"there is already a variable named {name!r}")
-        current = Tensor(name, TensorInfo(initial.shape, initial.dtype, quantization))
+        current = self._new_tensor(name, TensorInfo(initial.shape, initial.dtype, quantization))
         self.variables[name] = Variable(current, initial)
         return current
 
@@ -71,14 +75,17 @@ class Network:
         quantization: Quantization | None = None,
     ) -> Tensor:
         """Adds a layer with one output. A quantised output is stored like the first input unless told otherwise."""
-        with self._validating(descriptor, inputs, name):
-            info, *others = descriptor.validate([x.info for x in inputs])
+        input_infos = _input_infos(descriptor, inputs)
+        try:
+            info, *others = descriptor.validate(input_infos)
             require(not others, "it has several outputs: use add_layer")
             if dtype is not None or quantization is not None:
                 natural = info
                 info = TensorInfo(info.shape, info.dtype if dtype is None else dtype, quantization or info.quantization)
                 if info != natural:
                     descriptor.check_output(natural, info)
+        except InvalidArgumentError as error:
+            raise self._named_error(error, descriptor, name) from None
         return self._append(descriptor, inputs, [info], name)[0]
 
     def add_layer(
@@ -90,8 +97,11 @@ class Network:
         name: str = "",
     ) -> list[Tensor]:
         """Adds a layer with any number of outputs."""
-        with self._validating(descriptor, inputs, name):
-            infos = descriptor.validate([x.info for x in inputs], output_infos)
+        input_infos = _input_infos(descriptor, inputs)
+        try:
+            infos = descriptor.validate(input_infos, output_infos)
+        except InvalidArgumentError as error:
+            raise self._named_error(error, descriptor, name) from None
         return self._append(descriptor, inputs, infos, name)
 
     @property
@@ -119,22 +129,21 @@ class Network:
     def _default_name(self, descriptor: Descriptor) -> str:
         return f"{descriptor.kind}_{self._layer_count}"
 
-    @contextmanager
-    def _validating(self, descriptor: Descriptor, inputs: Sequence[Tensor], name: str) -> Iterator[None]:
-        if not isinstance(descriptor, Descriptor) or not all(isinstance(x, Tensor) for x in inputs):
-            found = ", ".join(type(argument).__name__ for argument in (descriptor, *inputs))
-            raise InvalidArgumentError(f"expected a descriptor and tensors, found {found}")
-        try:
-            yield
-        except InvalidArgumentError as error:
-            name = name or self._default_name(descriptor)
-            raise InvalidArgumentError(f"{descriptor.kind} layer {name!r}: {error}") from None
+    def _new_tensor(self, name: str, info: TensorInfo) -> Tensor:
+        # An empty tensor counts without its empty axes, since strides and loop counts come from the others.
+        extent = info.nbytes or math.prod(filter(None, info.shape))
+        if extent > self._tensor_limit:
+            raise limits.TENSOR.exceeded(f"tensor {name!r} of {info}", extent)
+        return Tensor(name, info)
+
+    def _named_error(self, error: InvalidArgumentError, descriptor: Descriptor, name: str) -> InvalidArgumentError:
+        return InvalidArgumentError(f"{descriptor.kind} layer {name or self._default_name(descriptor)!r}: {error}")
 
     def _append(
         self, descriptor: Descriptor, inputs: Sequence[Tensor], infos: list[TensorInfo], name: str
     ) -> list[Tensor]:
         name = name or self._default_name(descriptor)
-        outputs = [Tensor(f"{name}:{index}" if index else name, info) for index, info in enumerate(infos)]
+        outputs = [self._new_tensor(f"{name}:{index}" if index else name, info) for index, info in enumerate(infos)]
         self._connect(Layer(name, descriptor, inputs, outputs))
         return outputs
 
@@ -144,6 +153,14 @@ class Network:
             x.consumers.append(layer)
         for y in layer.outputs:
             y.producer = layer
+
+
+def _input_infos(descriptor: Descriptor, inputs: Sequence[Tensor]) -> list[TensorInfo]:
+    infos = [x.info for x in inputs if isinstance(x, Tensor)]
+    if len(infos) != len(inputs) or not isinstance(descriptor, Descriptor):
+        found = ", ".join(type(argument).__name__ for argument in (descriptor, *inputs))
+        raise InvalidArgumentError(f"expected a descriptor and tensors, found {found}")
+    return infos
 
 
 def ancestors(tensors: Iterable[Tensor]) -> list[Layer]:

@@ -120,10 +120,7 @@ class Layer:
 
     def evaluate(self, arrays: Sequence[Array]) -> list[Array]:
         """The layer's meaning in NumPy."""
-        try:
-            return self.descriptor.run(arrays, self.input_infos, self.output_infos)
-        except InvalidArgumentError as error:
-            raise InvalidArgumentError(f"{self}: {error}") from None
+        return self.descriptor.run_named(self.name, arrays, self.input_infos, self.output_infos)
 
     def __repr__(self) -> str:
         return f"{self.descriptor.kind} layer {self.name!r}"

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeAlias, get_origin
 
 import numpy as np
 
-from ulna.errors import InvalidArgumentError, require
+from ulna.errors import InvalidArgumentError, out_of_memory, require
 from ulna.layers.numerics import Clamp, decode, encode
 from ulna.tensor import Array, Shape, TensorInfo, as_data_type
 
@@ -113,6 +113,15 @@ class Descriptor(ABC):
         """`evaluate` with IEEE results instead of NumPy's warnings."""
         with np.errstate(all="ignore"):
             return [np.asarray(result) for result in self.evaluate(arrays, inputs, outputs)]
+
+    def run_named(self, name: str, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:
+        """`run`, with errors that name the layer."""
+        try:
+            return self.run(arrays, inputs, outputs)
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"{self.kind} layer {name!r}: {error}") from None
+        except MemoryError as error:
+            raise out_of_memory(f"{self.kind} layer {name!r}", error) from None
 
 
 class Movement(Descriptor):

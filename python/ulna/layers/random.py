@@ -1,11 +1,11 @@
 """Random numbers."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from ulna.errors import require
+from ulna.forking import cached_property
 from ulna.layers.base import Descriptor, Infos
 from ulna.tensor import Array, DataType, DType, Shape, TensorInfo
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna import _native
+from ulna import _native, limits
 from ulna.backends import (
     Backend,
     ConstantTensorHandle,
@@ -21,14 +21,15 @@ from ulna.backends import (
 from ulna.backends.handles import PlannedTensorHandle, SlotTable, aligned_bytes
 from ulna.backends.queue import queue_descriptor
 from ulna.backends.workload import DebugCallback
-from ulna.errors import InvalidArgumentError
-from ulna.graph.memory_plan import ARENA, plan_memory
+from ulna.errors import InvalidArgumentError, out_of_memory
+from ulna.graph.memory_plan import ARENA, MemoryPlan, plan_memory
+from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.optimizer import OptimizedNetwork
 from ulna.profiling import current_profiler
 from ulna.runtime.arrays import input_arrays
 from ulna.runtime.state import State
-from ulna.tensor import Array
+from ulna.tensor import Array, TensorInfo
 
 
 class WorkingMemory:
@@ -55,15 +56,38 @@ def _may_elide(layer: Layer, backends: Mapping[str, Backend]) -> bool:
     return backends[layer.backend].elides_views and not any(backends[p.backend].has_own_memory for p in producers)
 
 
+def _new_arrays(infos: Mapping[str, TensorInfo]) -> dict[str, Array]:
+    try:
+        return {name: np.empty(info.shape, info.dtype) for name, info in infos.items()}
+    except MemoryError as error:
+        raise out_of_memory("the network's inputs and outputs", error) from None
+
+
+def _bytes_needed(network: Network, plan: MemoryPlan) -> int:
+    """For the constants and one run."""
+    tensors = {x for layer in plan.layers for x in layer.inputs if x.is_constant}
+    tensors.update(network.inputs.values(), network.results, (v.current for v in network.variables.values()))
+    return plan.arena_size + sum(x.info.nbytes for x in tensors)
+
+
 class LoadedNetwork:
     def __init__(self, optimized: OptimizedNetwork, state: State | None = None) -> None:
+        if not isinstance(optimized, OptimizedNetwork):
+            raise InvalidArgumentError(f"expected the result of ulna.optimize, found {type(optimized).__name__}")
+        try:
+            self._load(optimized, state or State())
+        except MemoryError as error:
+            raise out_of_memory("loading the network", error) from None
+
+    def _load(self, optimized: OptimizedNetwork, state: State) -> None:
         network, backends = optimized.network, optimized.backends
         self.placement = optimized.placement
         self.inputs = {name: x.info for name, x in network.inputs.items()}
         self.outputs = {name: y.info for name, y in network.outputs.items()}
         self.memory_plan = plan_memory(network, lambda layer: _may_elide(layer, backends))
+        limits.MEMORY.check("the network", _bytes_needed(network, self.memory_plan))
 
-        self._state = state or State()
+        self._state = state
         self._cells = [self._state.cell(name, variable) for name, variable in network.variables.items()]
         self._assigned = [cell for cell, variable in zip(self._cells, network.variables.values()) if variable.next]
         self._input_dtypes = {name: info.dtype for name, info in self.inputs.items()}
@@ -113,8 +137,12 @@ class LoadedNetwork:
         return workloads
 
     def create_working_memory(self) -> WorkingMemory:
-        inputs, outputs = ([np.empty(i.shape, i.dtype) for i in io.values()] for io in (self.inputs, self.outputs))
-        return WorkingMemory(self, self._slot_table(aligned_bytes(self.memory_plan.arena_size), inputs, outputs))
+        try:
+            arena = aligned_bytes(self.memory_plan.arena_size)
+        except MemoryError as error:
+            raise out_of_memory("the network's working memory", error) from None
+        inputs, outputs = (list(_new_arrays(infos).values()) for infos in (self.inputs, self.outputs))
+        return WorkingMemory(self, self._slot_table(arena, inputs, outputs))
 
     def _slot_table(self, arena: Array, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
         return [arena, *inputs, *(c.current for c in self._cells), *outputs, *(c.next for c in self._assigned)]
@@ -144,7 +172,7 @@ class LoadedNetwork:
                 if (outputs := self.try_native(arrays)) is not None:
                     return outputs
         if working_memory is not None:
-            if working_memory._owner is not self:
+            if not isinstance(working_memory, WorkingMemory) or working_memory._owner is not self:
                 raise InvalidArgumentError("the working memory belongs to another network")
             return self._run_on(working_memory, arrays)
         try:
@@ -157,7 +185,7 @@ class LoadedNetwork:
             self._idle_memories.append(memory)
 
     def _run_on(self, memory: WorkingMemory, inputs: dict[str, Array]) -> dict[str, Array]:
-        outputs = {name: np.empty(info.shape, info.dtype) for name, info in self.outputs.items()}
+        outputs = _new_arrays(self.outputs)
         slots, own_slots = memory._slots, list(memory._slots)
         slots[:] = self._slot_table(slots[ARENA], list(inputs.values()), list(outputs.values()))
         try:

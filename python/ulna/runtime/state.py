@@ -1,6 +1,5 @@
 """Variables that carry from run to run."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -8,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ulna.errors import InvalidArgumentError
+from ulna.forking import fork_safe_lock
 from ulna.graph.network import Variable
 from ulna.tensor import Array
 
@@ -22,20 +22,21 @@ class Cell:
     current: Array
     next: Array
 
+    def copy(self) -> "Cell":
+        return Cell(self.initial, self.current.copy(), self.next.copy())
+
 
 class State:
     """The variables of a model, shared by all of its networks. Runs that use them take turns."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = fork_safe_lock()
         self.cells: dict[str, Cell] = {}
 
     def cell(self, name: str, variable: Variable) -> Cell:
+        """Takes no lock: a run that holds it may be waiting for the load that this is part of."""
         initial = variable.initial
-        with self.lock:
-            cell = self.cells.setdefault(
-                name, Cell(initial, np.array(initial, order="C"), np.array(initial, order="C"))
-            )
+        cell = self.cells.setdefault(name, Cell(initial, np.array(initial, order="C"), np.array(initial, order="C")))
         if (cell.current.shape, cell.current.dtype) != (initial.shape, initial.dtype):
             shapes = f"{list(cell.current.shape)}, and these inputs would make it {list(initial.shape)}"
             raise InvalidArgumentError(f"variable {name!r} has shape {shapes}")
@@ -52,5 +53,5 @@ class State:
 
     def reset(self) -> None:
         with self.lock:
-            for cell in self.cells.values():
+            for cell in list(self.cells.values()):
                 cell.current[...] = cell.initial

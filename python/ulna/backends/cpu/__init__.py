@@ -1,7 +1,6 @@
 """CpuAcc: native SIMD kernels."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 # Importing these registers their rules. The general ones come last, and take what the tuned ones decline.
 from ulna.backends.cpu import tuned  # noqa: F401  isort: skip
@@ -12,6 +11,7 @@ from ulna.backends.cpu.rewriting import rewrite
 from ulna.backends.cpu.rules import Declined, Site, plan_layer
 from ulna.backends.cpu.subprogram import BACKEND_ID
 from ulna.backends.cpu.workload import CpuProgram, CpuWorkload
+from ulna.forking import cached_property
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer
 

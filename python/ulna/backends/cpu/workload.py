@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import cached_property
 
 from ulna import _native
 from ulna.backends import (
@@ -19,6 +18,7 @@ from ulna.backends.cpu.rules import Declined, Site
 from ulna.backends.cpu.subprogram import BACKEND_ID, recipe_for
 from ulna.backends.handles import PlannedTensorHandle
 from ulna.errors import UnsupportedError
+from ulna.forking import cached_property
 from ulna.profiling import current_profiler
 from ulna.tensor import Array
 
@@ -54,7 +54,7 @@ class CpuWorkload(BaseWorkload):
             self._runner.run([mapped.enter_context(handle.map()) for handle in self.operands(inputs, outputs)])
 
     def replace_input_tensor_handle(self, handle: TensorHandle, slot: int) -> None:
-        if 0 <= slot < len(self.data.inputs) and isinstance(self.data.inputs[slot], ConstantTensorHandle):
+        if slot in range(len(self.data.inputs)) and isinstance(self.data.inputs[slot], ConstantTensorHandle):
             raise UnsupportedError(f"{self}: input {slot} is a constant, which was prepared when the workload was made")
         super().replace_input_tensor_handle(handle, slot)
 

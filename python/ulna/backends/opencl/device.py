@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import threading
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from ulna import _native
 from ulna.backends.opencl.cache import CacheEntry
 from ulna.backends.opencl.devices import select_device
 from ulna.errors import BackendError
+from ulna.forking import fork_safe_lock
 from ulna.tensor import Array
 
 # Nothing here may relax the arithmetic. -w keeps drivers from printing warnings on the user's terminal.
@@ -29,7 +29,7 @@ class Device:
         #: How many programs were not in the cache.
         self.source_builds = 0
         self._programs: dict[str, _native.ClProgram | str] = {}
-        self._building = threading.Lock()
+        self._building = fork_safe_lock()
 
     def program(self, source: str) -> _native.ClProgram:
         """Built at most once. A failure is remembered too, since many layers may ask for the same program."""
@@ -65,7 +65,7 @@ class Device:
         return _native.ClBuffer.constant(self.context, np.ascontiguousarray(array))
 
 
-_opening = threading.Lock()
+_opening = fork_safe_lock()
 
 
 @functools.cache

@@ -46,13 +46,12 @@ class RefBaseWorkload(BaseWorkload):
         layer, info = self.data.parameters, self.info
         with ExitStack() as mapped:
             arrays = [mapped.enter_context(handle.map()) for handle in inputs]
-            try:
-                results = layer.run(arrays, info.input_infos, info.output_infos)
-            except InvalidArgumentError as error:
-                raise InvalidArgumentError(f"{layer.kind} layer {info.name!r}: {error}") from None
+            results = layer.run_named(info.name, arrays, info.input_infos, info.output_infos)
             for handle, result in zip(outputs, results, strict=True):
                 assert (result.shape, result.dtype) == (handle.info.shape, handle.info.dtype), self
-                mapped.enter_context(handle.map())[...] = result
+                if not (output := mapped.enter_context(handle.map())).flags.writeable:
+                    raise InvalidArgumentError(f"{self}: an output's array is read-only")
+                output[...] = result
 
 
 class RefActivationWorkload(RefBaseWorkload):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ulna import limits
 from ulna.errors import ModelError, UnsupportedError
 from ulna.formats.onnx import table
 from ulna.formats.onnx.graph import Graph, Node
@@ -24,9 +25,6 @@ from ulna.formats.onnx.tensors import (
 )
 from ulna.tensor import Array, TensorInfo
 
-_MAX_NESTING = 32
-# Functions that call each other multiply, so a small file can stand for any number of nodes.
-_MAX_FUNCTION_NODES = 200_000
 # The only operators whose results do not change when a constant input is read into a wider type.
 _WIDENING_READERS = {"Cast", "DequantizeLinear", "com.microsoft.DequantizeLinear"}
 _CONSTANT_TYPES = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", "value_ints": "i8"}
@@ -132,8 +130,8 @@ class Reader:
         protos: Sequence[Message],
         context: _Context,
     ) -> Graph:
-        if context.depth > _MAX_NESTING:
-            raise ModelError(f"subgraphs and functions are nested more than {_MAX_NESTING} deep")
+        if context.depth > limits.NESTING.value:
+            raise limits.NESTING.exceeded("the nesting of subgraphs and functions")
         nodes, defined = [], [*inputs, *constants]
         for proto in protos:
             name = context.prefix + text(proto.name or (proto.output[0] if proto.output else ""))
@@ -221,8 +219,8 @@ class Reader:
     def _function(self, function: Message, attributes: Mapping[str, Message], caller: _Context) -> Graph:
         """The function's body, with this call's attributes in place."""
         self._function_nodes += len(function.node) + 1
-        if self._function_nodes > _MAX_FUNCTION_NODES:
-            raise ModelError(f"the model's functions expand to more than {_MAX_FUNCTION_NODES} nodes")
+        if self._function_nodes > limits.LAYERS.value:  # functions that call each other multiply
+            raise limits.LAYERS.exceeded("expanding the model's functions")
         arguments = {text(default.name): default for default in function.attribute_proto} | dict(attributes)
         context = _Context(
             {**caller.opsets, **_opsets(function.opset_import)}, arguments, caller.prefix, caller.depth + 1

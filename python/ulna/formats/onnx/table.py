@@ -5,7 +5,6 @@ attributes that it reads, in snake case, and their annotations say which values 
 against the signature when the file is read, long before any shape is known.
 """
 
-import functools
 import inspect
 import types
 import typing
@@ -16,6 +15,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import numpy as np
 
 from ulna.errors import ModelError, UnsupportedError
+from ulna.forking import cached_property
 from ulna.formats.onnx.graph import Value
 from ulna.formats.onnx.tensors import element_type
 from ulna.graph.nodes import Tensor
@@ -35,19 +35,19 @@ class Operator:
     takes_quantized: bool
     most_outputs: int
 
-    @functools.cached_property
+    @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
         return list(inspect.signature(self.lower).parameters.values())[1:]
 
-    @functools.cached_property
+    @cached_property
     def _inputs(self) -> list[inspect.Parameter]:
         return [p for p in self._parameters if p.kind is not p.KEYWORD_ONLY]
 
-    @functools.cached_property
+    @cached_property
     def _attributes(self) -> dict[str, inspect.Parameter]:
         return {p.name.replace("_", ""): p for p in self._parameters if p.kind is p.KEYWORD_ONLY}
 
-    @functools.cached_property
+    @cached_property
     def takes_any_value(self) -> bool:
         return any(p.annotation == Value for p in self._inputs)
 

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ulna import limits
 from ulna.errors import ModelError, UnsupportedError
 from ulna.formats.onnx.schema import Message, messages
 from ulna.tensor import Array, DataType, DType
@@ -35,8 +36,6 @@ _TYPED_FIELDS = {"float32": "float_data", "float64": "double_data", "int64": "in
 _TYPED_FIELDS |= {"uint32": "uint64_data", "uint64": "uint64_data"}
 # Views of the file fall at any address. Up to this size an aligned copy costs nothing.
 _COPIED_BYTES = 4096
-_MAX_RANK = 32
-_MAX_SPARSE_ELEMENTS = 2**28
 
 
 def type_name(code: int) -> str:
@@ -72,8 +71,7 @@ def read_tensor(proto: Message, folders: Folders, raw: memoryview | None = None)
 def read_sparse_tensor(proto: Message, folders: Folders) -> Array:
     values, indices = read_tensor(proto.values, folders), read_tensor(proto.indices, folders)
     shape = _shape(proto)
-    if math.prod(shape) > _MAX_SPARSE_ELEMENTS:
-        raise ModelError(f"sparse tensor {proto.values.name!r} has over {_MAX_SPARSE_ELEMENTS} elements")
+    limits.TENSOR.check(f"sparse tensor {proto.values.name!r}", math.prod(shape) * values.itemsize)
     dense = np.zeros(shape, values.dtype)
     try:
         dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)] = values
@@ -89,7 +87,7 @@ def read_only(array: Array) -> Array:
 
 def _shape(proto: Message) -> tuple[int, ...]:
     shape = tuple(proto.dims)
-    if len(shape) > _MAX_RANK or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56:
+    if len(shape) > limits.MAX_RANK or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56:
         raise ModelError(f"a tensor has the impossible shape {list(shape)}")
     return shape
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ulna import limits
 from ulna.errors import ModelError
 from ulna.formats.tflite.flatbuffer import Table
 from ulna.tensor import Array, DataType, DType, Shape
@@ -16,8 +17,6 @@ WIDENED_TYPES: dict[int, tuple[DType, int]] = {
     20: (DataType.UINT8, 4),
 }
 
-# A flatbuffer's own limit, which the dense form of the same weights would have to keep to.
-_MAX_DENSE_BYTES = 2**31
 _SPARSE_INDEX_TYPES = {1: "<i4", 2: "<u2", 3: "u1"}
 
 
@@ -26,8 +25,7 @@ def read_constant(data: memoryview, type_code: int, dtype: DType, shape: Shape, 
     if sparsity is None:
         value = _elements(data, type_code, dtype, math.prod(shape)).reshape(shape)
     else:
-        if math.prod(shape) * dtype.itemsize > _MAX_DENSE_BYTES:
-            raise ModelError(f"sparse {dtype}{list(shape)} is over the limit of {_MAX_DENSE_BYTES} bytes")
+        limits.TENSOR.check(f"sparse {dtype}{list(shape)}", math.prod(shape) * dtype.itemsize)
         positions = _sparse_positions(sparsity, shape, 8 * len(data))
         value = np.zeros(shape, dtype)
         value.reshape(-1)[positions] = _elements(data, type_code, dtype, positions.size)

@@ -8,6 +8,7 @@ import numpy as np
 from ulna.errors import InvalidArgumentError, ModelError
 from ulna.formats.tflite.constants import WIDENED_TYPES, dequantize_blocks, read_constant
 from ulna.formats.tflite.flatbuffer import READ_ERRORS, Options, Table, enumeration, read_options, span
+from ulna.limits import MAX_RANK
 from ulna.tensor import Array, DataType, DType, Quantization, Shape, TensorInfo
 
 T = TypeVar("T")
@@ -29,7 +30,6 @@ _TYPES: dict[int, DType] = {
 }
 _RESOURCE = 13
 _BLOCKWISE = 2
-_MAX_RANK = 32
 
 # Converters leave scales on shapes, indices and biases, where nothing reads them. Only beside these operators does a
 # tensor of 32 or 64 bits stand for real numbers.
@@ -168,8 +168,8 @@ class File:
 
     def _tensor(self, name: str, table: Table, siblings: Sequence[Table], real: bool) -> TensorRecord:
         shape, code = table.numbers(0), table.scalar(1, "b")
-        if len(shape) > _MAX_RANK:
-            raise ModelError(f"expected a rank of at most {_MAX_RANK}, found {len(shape)}")
+        if len(shape) > MAX_RANK:
+            raise ModelError(f"expected a rank of at most {MAX_RANK}, found {len(shape)}")
         if code == _RESOURCE:
             return TensorRecord(name, TensorInfo(()), (), None, False, True)
         signature = table.numbers(7) if table.offsets[7] else ()

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ulna.errors import InvalidArgumentError, ModelError, require
+from ulna import limits
+from ulna.errors import InvalidArgumentError, require
 from ulna.formats.source import Lowering, ValuesNeeded
 from ulna.formats.tflite.file import OperatorRecord, Subgraph, TensorRecord
 from ulna.graph.nodes import Tensor
@@ -22,7 +23,6 @@ CLAMPS: dict[int, Clamp] = {0: NO_CLAMP, 1: RELU, 2: (-1.0, 1.0), 3: RELU6}
 TANH = 4
 # What a quantised layer hands to a fused tanh, which is flat beyond this range.
 _TANH_INPUT = Quantization(2**-12)
-_MAX_STEPS = 200_000
 _MAX_GENERATED = 2**26
 
 
@@ -52,8 +52,8 @@ class Scope(Mapping[str, Tensor]):
         """A subgraph that the operator being lowered calls. Its layers are named under that operator."""
         scope = Scope(self.program, index, builder, variables)
         scope.prefix, scope._steps = f"{self.builder.context}/", self._steps
-        if next(self._steps) > _MAX_STEPS:
-            raise ModelError(f"calls and loops whose shapes change expand to more than {_MAX_STEPS} operators")
+        if next(self._steps) > limits.LAYERS.value:
+            raise limits.LAYERS.exceeded("expanding the calls and loops whose shapes change")
         return scope
 
     def run(self, arguments: Sequence[Value]) -> list[Value]:

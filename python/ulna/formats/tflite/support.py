@@ -2,11 +2,11 @@
 
 from collections.abc import Container, Iterator
 
+from ulna import limits
 from ulna.errors import ModelError, UnsupportedError
 from ulna.formats.tflite.file import File, OperatorRecord, Subgraph
 from ulna.formats.tflite.scope import CLAMPS, TANH
 
-_MAX_NESTING = 32
 _CALLS = {
     "IF": ("then_subgraph_index", "else_subgraph_index"),
     "WHILE": ("cond_subgraph_index", "body_subgraph_index"),
@@ -35,8 +35,8 @@ def load_subgraphs(file: File, entry: int, operators: Container[str]) -> dict[in
     def visit(index: int, callers: tuple[int, ...]) -> int:
         if index in callers:
             raise ModelError(f"subgraph {index} calls itself")
-        if len(callers) + depths.get(index, 0) > _MAX_NESTING:
-            raise ModelError(f"subgraphs nest deeper than the limit of {_MAX_NESTING}")
+        if len(callers) + depths.get(index, 0) > limits.NESTING.value:
+            raise limits.NESTING.exceeded("the nesting of subgraphs")
         if index not in subgraphs:
             subgraphs[index] = graph = file.subgraph(index)
             called = (callee for operator in graph.operators for callee in callees(operator))

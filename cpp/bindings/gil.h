@@ -1,0 +1,20 @@
+// Native code that runs without the GIL, and how it still hears Ctrl-C.
+#pragma once
+
+#include "bindings/bindings.h"
+
+namespace ulna {
+
+// Like py::gil_scoped_release, which aborts the process if a daemon thread leaves it while the interpreter exits.
+class GilRelease {
+ public:
+  GilRelease();
+  ~GilRelease();
+  GilRelease(const GilRelease&) = delete;
+  GilRelease& operator=(const GilRelease&) = delete;
+};
+
+// Runs Python's signal handlers a few times a second, and throws what they raise. Other calls cost nanoseconds.
+void check_signals();
+
+}  // namespace ulna

@@ -1,0 +1,43 @@
+"""Limits on what a model may ask for. Each is far above what real models need, and has an environment variable."""
+
+import os
+from typing import NamedTuple
+
+from ulna.errors import InvalidArgumentError, ModelError
+
+_SUFFIXES = {"K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+
+
+class Limit(NamedTuple):
+    variable: str
+    default: int
+    unit: str
+
+    @property
+    def value(self) -> int:
+        """Read anew each time, so that a program can change it between loads."""
+        if not (text := os.environ.get(self.variable, "").strip()):
+            return self.default
+        scale = _SUFFIXES.get(text[-1].upper(), 1) if self.unit == "bytes" else 1
+        if not (digits := text[:-1] if scale > 1 else text).isdecimal():
+            raise InvalidArgumentError(f"expected {self.variable} to be a whole number of {self.unit}, found {text!r}")
+        return int(digits) * scale
+
+    def exceeded(self, subject: str, amount: int | None = None) -> ModelError:
+        needs = "more than" if amount is None else f"{amount:,} {self.unit}, which is over"
+        limit = f"the limit of {self.value:,} {self.unit}"
+        return ModelError(f"{subject} needs {needs} {limit}; {self.variable} raises that limit")
+
+    def check(self, subject: str, amount: int) -> None:
+        if amount > self.value:
+            raise self.exceeded(subject, amount)
+
+
+TENSOR = Limit("ULNA_TENSOR_LIMIT", 4 << 30, "bytes")
+MEMORY = Limit("ULNA_MEMORY_LIMIT", 16 << 30, "bytes")
+LAYERS = Limit("ULNA_LAYER_LIMIT", 200_000, "layers")
+NESTING = Limit("ULNA_NESTING_LIMIT", 32, "levels")
+TRIPS = Limit("ULNA_TRIP_LIMIT", 1_000_000, "trips")
+
+#: Not adjustable: NumPy stops at 64, and some layers' meanings double the rank.
+MAX_RANK = 32
