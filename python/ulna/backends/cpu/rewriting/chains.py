@@ -1,7 +1,6 @@
 """Joins runs of image layers into chains, which compute a few rows at a time so that inner tensors stay in L2."""
 
 import math
-import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,12 +38,11 @@ _MOST_INPUTS = 7
 _LEAST_ROWS = 8
 
 # The cost model, in cycles.
-_K = eval(os.environ.get("K", "{}"))
-_SPILLED_BYTES_PER_CYCLE = _K.get("spill", 12)
+_SPILLED_BYTES_PER_CYCLE = 12
 _COPIED_BYTES_PER_CYCLE = 32
-_CYCLES_PER_CALL = _K.get("call", 300)
-_CYCLES_PER_MEETING = _K.get("meet", 1500)
-_L2_SHARE = _K.get("share", 0.5)
+_CYCLES_PER_CALL = 300
+_CYCLES_PER_MEETING = 1500
+_L2_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -199,8 +197,6 @@ class _Planner:
 
 
 def form_chains(network: Builder, context: LoadContext) -> None:
-    if _K.get("off"):
-        return
     planner = _Planner(network, context.threads)
     runs: list[list[_Link]] = [[]]
     for layer in network.layers:

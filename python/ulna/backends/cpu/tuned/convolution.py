@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from ulna.backends.cpu.rules import Recipe, Site, accept_if
 from ulna.backends.cpu.tuned.fused import Ending
 from ulna.backends.cpu.tuned.integer_products import IntegerInput, centred_weights, fits_int8, requantization
-from ulna.backends.cpu.tuned.packing import IsaTraits, Packed, as_units, isa_traits, panels, per_channel
+from ulna.backends.cpu.tuned.packing import IsaTraits, Packed, as_units, isa_traits, padded, panels
 from ulna.layers import Convolution, FullyConnected
 from ulna.layers.base import Infos
 from ulna.layers.numerics import centred, decode
@@ -24,7 +24,13 @@ _MOST_ROW_BYTES = 2**26
 _MOST_HYBRID_PIXELS = 2
 _LEAST_HYBRID_WEIGHTS = 16 << 10
 # Weights this large are unlikely to be in L2 when their layer starts.
-_LEAST_PREFETCHED_BYTES = 128 << 10
+LEAST_PREFETCHED_BYTES = 128 << 10
+
+_LEAST_MERGED_PIXELS = 1024
+_MOST_MERGED_VECTORS = 2
+# Costs, in multiply-adds of one vector.
+_UNITS_PER_FINISHED_VECTOR = 6
+_UNITS_PER_BROADCAST = 0.2
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,47 @@ def constants_of(site: Site) -> list[Any]:
     return [site.constant(index, "the weights and bias") for index in range(1, len(site.inputs))]
 
 
+@dataclass(frozen=True)
+class _Layout:
+    """The matrix that a layer's weights become."""
+
+    groups: int
+    #: The stretches of adjacent input that each output reads.
+    runs: int
+    #: This many neighbouring output pixels are computed as one, whose window covers all of theirs.
+    merged: int = 1
+    stride: int = 1
+
+    def matrix(self, weights: Array, kernel: Shape) -> Array:
+        """[outputs, everything else] as [groups, outputs, runs, elements]."""
+        if self.merged > 1:
+            taps = weights.reshape(len(weights), *kernel, -1)
+            wide = kernel[1] + (self.merged - 1) * self.stride
+            weights = np.zeros((self.merged, len(taps), kernel[0], wide, taps.shape[3]), weights.dtype)
+            for pixel, shifted in enumerate(weights):
+                shifted[:, :, pixel * self.stride :][:, :, : kernel[1]] = taps
+            weights = weights.reshape(self.merged * len(taps), -1)
+        return weights.reshape(self.groups, len(weights) // self.groups, self.runs, -1)
+
+    def per_channel(self, values: Array, lanes: int) -> Array:
+        """Each group's values, padded to whole vectors."""
+        return np.require(padded(np.tile(values, self.merged).reshape(self.groups, -1), lanes), None, ["C", "A"])
+
+
+def _pixels_to_merge(window: Window, x: TensorInfo, y: TensorInfo, lanes: int) -> int:
+    """A few output channels leave most lanes empty. Neighbouring pixels can fill them, for some products with 0."""
+    per_unit = 4 // x.dtype.itemsize
+
+    def cost(merged: int) -> float:
+        units = window.kernel[0] * -(-(window.kernel[1] + (merged - 1) * window.strides[1]) * x.shape[3] // per_unit)
+        vectors = -(-merged * y.shape[3] // lanes)
+        return (vectors * (units + _UNITS_PER_FINISHED_VECTOR) + units * _UNITS_PER_BROADCAST) / merged
+
+    if math.prod(y.shape[:3]) < _LEAST_MERGED_PIXELS or y.shape[3] > _MOST_MERGED_VECTORS * lanes:
+        return 1
+    return min((merged for merged in range(1, lanes + 1) if y.shape[2] % merged == 0), key=cost)
+
+
 def gemm_recipe(layer: Weighted, site: Site, ending: Ending) -> Recipe:
     x, weights, y = site.inputs[0], site.inputs[1], site.outputs[0]
     if isinstance(layer, Convolution):
@@ -75,9 +122,6 @@ def gemm_recipe(layer: Weighted, site: Site, ending: Ending) -> Recipe:
         accept_if(0 < x.shape[-1] * 4 < _MOST_ROW_BYTES, "its rows are empty or too long")
         window, groups = _POINTWISE, 1
         image = result = (1, math.prod(x.shape[:-1]), 1, x.shape[-1])
-    joins_columns = groups == 1 and window.dilations[1] == 1
-    runs = window.kernel[0] * (1 if joins_columns else window.kernel[1])
-    layout = groups, y.shape[-1] // groups, runs, -1
     is_hybrid = (
         not x.quantization
         and weights.dtype == DataType.INT8
@@ -90,59 +134,63 @@ def gemm_recipe(layer: Weighted, site: Site, ending: Ending) -> Recipe:
 
     def arguments() -> dict[str, Any]:
         traits = isa_traits(site.context.isa)
+        joins_columns = groups == 1 and window.dilations[1] == 1
+        may_merge = joins_columns and isinstance(layer, Convolution) and ending.has_whole_pixels
+        merged, (down, across) = _pixels_to_merge(window, x, y, traits.lanes) if may_merge else 1, window.strides
+        layout = _Layout(groups, window.kernel[0] * (1 if joins_columns else window.kernel[1]), merged, across)
         pack = _pack_integers if x.quantization else _pack_hybrid if is_hybrid else _pack_floats
         key = pack, layout, layer.clamp, x.dtype, x.quantization, y.dtype, y.quantization
         packed = site.shared(key, constants_of(site), lambda: Packed(pack(layer, site, layout, traits))).for_step()
+        kernel = window.kernel[0], window.kernel[1] + (merged - 1) * across
+        wide = replace(window, kernel=kernel, strides=(down, across * merged))
         return {
-            **window_arguments(window, image, result),
+            **window_arguments(wide, image, (*result[:2], result[2] // merged)),
             "staging": "copy",
             "padding_pattern": 0,
             "sum_factor": 0,
             "result": "floats",
             **packed,
-            **ending.arguments(traits.lanes),
+            **ending.arguments(traits.lanes, merged),
             "input_size": x.dtype.itemsize,
             "groups": groups,
-            "group_outputs": layout[1],
+            "group_outputs": y.shape[-1] // groups * merged,
             "joins_columns": joins_columns,
-            "prefetches": packed["weights"].nbytes >= _LEAST_PREFETCHED_BYTES,
+            "prefetches": packed["weights"].nbytes >= LEAST_PREFETCHED_BYTES,
         }
 
     numbers = "integer" if x.quantization else "hybrid" if is_hybrid else "float"
-    return Recipe(
-        "convolution", arguments, ending.step_inputs, kernel=f"{numbers}_gemm_{'x'.join(map(str, window.kernel))}"
-    )
+    kernel = f"{numbers}_gemm_{window.kernel[0]}x{window.kernel[1]}"
+    return Recipe("convolution", arguments, ending.step_inputs, kernel=kernel)
 
 
-def _pack_floats(layer: Weighted, site: Site, layout: Shape, traits: IsaTraits) -> dict[str, Any]:
-    groups, outputs = layout[:2]
+def _pack_real(weights: Array, site: Site, layout: _Layout, traits: IsaTraits) -> dict[str, Any]:
+    matrix = layout.matrix(weights, weights.shape[1:-1])
     return {
-        "product": "floats",
-        "weights": panels(float_constant(site, 1).reshape(groups, outputs, -1), traits),
-        "bias": per_channel(float_constant(site, 2, groups * outputs), groups, traits.lanes),
+        "weights": panels(matrix.reshape(*matrix.shape[:2], -1), traits),
+        "bias": layout.per_channel(float_constant(site, 2, len(weights)), traits.lanes),
     }
 
 
-def _pack_hybrid(layer: Weighted, site: Site, layout: Shape, traits: IsaTraits) -> dict[str, Any]:
-    groups, outputs = layout[:2]
+def _pack_floats(layer: Weighted, site: Site, layout: _Layout, traits: IsaTraits) -> dict[str, Any]:
+    return {"product": "floats", **_pack_real(float_constant(site, 1), site, layout, traits)}
+
+
+def _pack_hybrid(layer: Weighted, site: Site, layout: _Layout, traits: IsaTraits) -> dict[str, Any]:
     weights = site.constant(1, "the weights")
     assert weights.quantization
-    scales = np.broadcast_to(np.array(weights.quantization.scales, np.float32), groups * outputs)
-    return {
-        "product": "hybrid",
-        "weights": panels(weights.value.reshape(groups, outputs, -1), traits),
-        "bias": per_channel(float_constant(site, 2, groups * outputs), groups, traits.lanes),
-        "scales": per_channel(scales, groups, traits.lanes),
-    }
+    scales = np.broadcast_to(np.array(weights.quantization.scales, np.float32), weights.shape[0])
+    packed = _pack_real(weights.value, site, layout, traits)
+    return {"product": "hybrid", "scales": layout.per_channel(scales, traits.lanes), **packed}
 
 
-def _pack_integers(layer: Weighted, site: Site, layout: Shape, traits: IsaTraits) -> dict[str, Any]:
-    x, y, quantization = site.inputs[0], site.outputs[0], site.inputs[1].quantization
-    assert quantization
-    values, groups = centred_weights(layer, site), layout[0]
+def _pack_integers(layer: Weighted, site: Site, layout: _Layout, traits: IsaTraits) -> dict[str, Any]:
+    x, weights, y = site.inputs[0], site.inputs[1], site.outputs[0]
+    assert weights.quantization
+    centred_values = centred_weights(layer, site)
+    values = layout.matrix(centred_values, weights.shape[1:-1])
     # One zero point for all channels can be taken out of the weights, to be made up by the sum of each pixel.
-    middle = 128 if site.inputs[1].dtype == DataType.UINT8 else 0
-    sum_factor = 0 if fits_int8(values) else middle - quantization.zero_points[0]
+    middle = 128 if weights.dtype == DataType.UINT8 else 0
+    sum_factor = 0 if fits_int8(values) else middle - weights.quantization.zero_points[0]
     shifted = values - sum_factor if sum_factor else values
     if traits.has_dot_bytes and x.dtype.itemsize == 1 and fits_int8(shifted):
         staged, product, stored = IntegerInput.for_bytes(x, traits), "bytes", shifted.astype(np.int8)
@@ -152,8 +200,8 @@ def _pack_integers(layer: Weighted, site: Site, layout: Shape, traits: IsaTraits
         **staged.arguments(),
         "product": product,
         "sum_factor": sum_factor,
-        "weights": panels(as_units(stored.reshape(layout)), traits),
-        "bias": per_channel(staged.folded_bias(site, values), groups, traits.lanes),
+        "weights": panels(as_units(stored), traits),
+        "bias": layout.per_channel(staged.folded_bias(site, centred_values), traits.lanes),
     }
     if isinstance(layer, IntegerSums):
         return {**arguments, "result": "sums"}
@@ -161,6 +209,6 @@ def _pack_integers(layer: Weighted, site: Site, layout: Shape, traits: IsaTraits
     return {
         **arguments,
         "result": "bytes" if y.dtype.itemsize == 1 else "words",
-        "scales": per_channel(multipliers, groups, traits.lanes),
+        "scales": layout.per_channel(multipliers, traits.lanes),
         "requantization": requantization(y, layer.clamp, multipliers),
     }

@@ -37,12 +37,12 @@ class FloatTail:
         """Whether the activation is too long to apply in registers, so that nothing can follow it."""
         return self.activation is not None and self.activation.function is not ActivationFunction.HARD_SWISH
 
-    def arguments(self, site: Site, residual: TensorInfo | None, lanes: int) -> dict[str, Any]:
+    def arguments(self, site: Site, residual: TensorInfo | None, lanes: int, merged: int) -> dict[str, Any]:
         channels, slopes = site.outputs[0].shape[-1], None
         kind = "clamp" if self.clamp != NO_CLAMP else "none"
         if self.slopes is not None:
-            kind, slopes = "prelu", np.zeros(channels + lanes, np.float32)
-            slopes[:channels] = decode(self.slopes.value, self.slopes.info).ravel()
+            kind, slopes = "prelu", np.zeros(merged * channels + lanes, np.float32)
+            slopes[:-lanes].reshape(merged, channels)[...] = decode(self.slopes.value, self.slopes.info).ravel()
         elif self.activation and not self.runs_afterwards:
             kind = "hard_swish"
         epilogue = {
@@ -50,7 +50,7 @@ class FloatTail:
             "low": self.clamp[0],
             "high": self.clamp[1],
             "slopes": slopes,
-            "residual_channels": residual.shape[-1] if residual else 0,
+            "residual_channels": merged * residual.shape[-1] if residual else 0,
             "residual_after_activation": self.residual_last,
         }
         then = unary_function(self.activation) if self.activation and self.runs_afterwards else None
@@ -71,7 +71,7 @@ class IntegerTail:
     def has_residual(self) -> bool:
         return self.addition is not None
 
-    def arguments(self, site: Site, residual: TensorInfo | None, lanes: int) -> dict[str, Any]:
+    def arguments(self, site: Site, residual: TensorInfo | None, lanes: int, merged: int) -> dict[str, Any]:
         arguments: dict[str, Any] = {}
         latest = self.result
         if self.table:
@@ -126,6 +126,15 @@ class Ending:
     def step_inputs(self) -> Sequence[int]:
         return (0,) if self.residual_index is None else (0, self.residual_index)
 
-    def arguments(self, lanes: int) -> dict[str, Any]:
-        residual = None if self.residual_index is None else self.site.inputs[self.residual_index]
-        return self.tail.arguments(self.site, residual, lanes)
+    @property
+    def _residual(self) -> TensorInfo | None:
+        return None if self.residual_index is None else self.site.inputs[self.residual_index]
+
+    @property
+    def has_whole_pixels(self) -> bool:
+        """Whether any residual has all of the output's channels."""
+        return not self._residual or self._residual.shape == self.site.outputs[0].shape
+
+    def arguments(self, lanes: int, merged: int = 1) -> dict[str, Any]:
+        """For a step that computes `merged` neighbouring pixels as one."""
+        return self.tail.arguments(self.site, self._residual, lanes, merged)

@@ -61,21 +61,19 @@ def padded(values: Array, unit: int, axis: int = -1) -> Array:
     return np.concatenate([values, np.zeros(shape, values.dtype)], axis)
 
 
-def per_channel(values: Array, groups: int, lanes: int) -> Array:
-    """Each group's values, padded to whole vectors."""
-    return np.require(padded(values.reshape(groups, -1), lanes), None, ["C", "A"])
+def panel_widths(outputs: int, traits: IsaTraits) -> list[int]:
+    """The channels in each panel of cpp/kernels/gemm.h, padding included."""
+    vectors = -(-outputs // traits.lanes)
+    count = -(-vectors // traits.panel_vectors)
+    return [(vectors // count + (panel < vectors % count)) * traits.lanes for panel in range(count)]
 
 
 def panels(weights: Array, traits: IsaTraits) -> Array:
-    """[groups, outputs, depth] as [group][panel][depth][vector][lane], with the panels of cpp/kernels/gemm.h."""
+    """[groups, outputs, depth] as [group][panel][depth][vector][lane]."""
     groups, outputs, depth = weights.shape
-    lanes = traits.lanes
-    vectors = -(-outputs // lanes)
-    count = -(-vectors // traits.panel_vectors)
-    packed = aligned_empty((groups, vectors * lanes * depth), weights.dtype)
+    packed = aligned_empty((groups, round_up(outputs, traits.lanes) * depth), weights.dtype)
     first = 0
-    for panel in range(count):
-        width = (vectors // count + (panel < vectors % count)) * lanes
+    for width in panel_widths(outputs, traits):
         taken = weights[:, first : first + width].transpose(0, 2, 1)
         target = packed[:, first * depth : (first + width) * depth].reshape(groups, depth, width)
         target[..., : taken.shape[2]] = taken

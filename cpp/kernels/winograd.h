@@ -1,0 +1,32 @@
+// Winograd's transforms for 3x3 convolutions: F(2, 3) and F(4, 3), in two dimensions.
+#pragma once
+
+#include "kernels/epilogue.h"
+
+namespace ulna {
+
+// F(4, 3) evaluates at 0, infinity, and plus and minus these. Near reciprocals lose less precision than 1 and 2.
+inline constexpr float kWinogradNear = 0.625f, kWinogradFar = 1.5f;
+
+// The output pixels of one tile. Strides count floats.
+struct WinogradTile {
+  float* output;
+  size_t rows, columns;  // fewer than the tile's at the image's edge
+  size_t row_pixels, pixel_stride;
+  size_t channel, channels;  // the part of each pixel to compute
+  const float* bias;
+  FloatEpilogue epilogue;
+};
+
+struct WinogradTransforms {
+  // Each of the (size + 2)^2 `pixels` has `channels` floats. Plane i of the result is at `to + i * plane_stride`,
+  // and is written in whole vectors.
+  void (*input)(const float* const* pixels, size_t channels, float* to, size_t plane_stride);
+  void (*output)(const float* from, size_t plane_stride, const WinogradTile&);
+};
+
+struct WinogradKernels {
+  WinogradTransforms two, four;
+};
+
+}  // namespace ulna
