@@ -4,7 +4,7 @@ import os
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ulna.backends import LoadContext
@@ -15,6 +15,7 @@ from ulna.formats.source import Cut, KnownValues, Source, TensorSpec
 from ulna.optimizer import optimize_in_context
 from ulna.optimizer.placement import DEFAULT_BACKENDS, Placement, resolve_backends
 from ulna.profiling import current_profiler
+from ulna.records import frozen
 from ulna.runtime import LoadedNetwork
 from ulna.runtime.arrays import input_arrays
 from ulna.runtime.state import Cell, State
@@ -72,7 +73,7 @@ def _unpickle(data: bytes, origin: _Origin, backends: Sequence[str], cells: dict
     return Model(parse(origin.file, origin.signature), backends, context, origin, state)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Stage:
     """A loaded network, and the cut that it ends at unless it gives the model's outputs."""
 

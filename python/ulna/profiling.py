@@ -1,17 +1,17 @@
 """Timing of workloads."""
 
-import json
 import os
 import threading
 from contextvars import ContextVar, Token
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+
+from ulna.records import frozen
 
 current_profiler: ContextVar["Profiler | None"] = ContextVar("ulna_profiler", default=None)
 
 
-@dataclass(frozen=True)
+@frozen
 class Event:
     """One execution of a workload. `start` is on the clock of `time.perf_counter`; times are in seconds."""
 
@@ -46,6 +46,8 @@ class Profiler:
 
     def write_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes the events for Perfetto or chrome://tracing."""
+        import json
+
         origin = min((event.start for event in self.events), default=0.0)
         events = [
             {

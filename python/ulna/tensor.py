@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from dataclasses import field
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from ulna.errors import InvalidArgumentError, require
 from ulna.limits import MAX_RANK
+from ulna.records import frozen
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 DType: TypeAlias = np.dtype[Any]
@@ -39,36 +40,54 @@ _DATA_TYPES: dict[object, DType] = {value: value for name, value in vars(DataTyp
 def as_data_type(spelling: Any) -> DType:
     try:
         return _DATA_TYPES[np.dtype(spelling)]
-    except (KeyError, TypeError):
+    except (KeyError, TypeError, ValueError):
         raise InvalidArgumentError(f"{spelling} is not an element type of Ulna") from None
 
 
-@dataclass(frozen=True, init=False)
+def _float32_vector(values: Any) -> Array:
+    if isinstance(values, np.ndarray) and values.dtype == DataType.FLOAT32:
+        return values.flatten()
+    with np.errstate(over="ignore"):
+        return np.array(values, np.float32).ravel()
+
+
+@frozen(init=False)
 class Quantization:
     """real = (stored - zero_point) * scale, with one pair for the tensor or one for each index along `axis`."""
 
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     axis: int | None
-    _hash: int = field(repr=False, compare=False)
+    if TYPE_CHECKING:
+        _scales: Array
+        #: The lowest and highest zero point.
+        _zero_range: tuple[int, int]
+        _hash: int
 
     def __init__(
         self, scale: float | Iterable[float], zero_point: int | Iterable[int] = 0, axis: int | None = None
     ) -> None:
-        with np.errstate(over="ignore"):
-            scales = np.asarray(scale, np.float32).ravel()
-        zero_points = np.asarray(zero_point, np.int64).ravel().tolist()
-        count = scales.size
+        try:
+            scales, zero_points = _float32_vector(scale), np.asarray(zero_point, np.int64).ravel().tolist()
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InvalidArgumentError(f"expected numbers as scales and zero points: {error}") from None
+        values, count = tuple(scales.tolist()), scales.size
         require(count, "quantisation needs at least one scale")
-        if not (scales.min() > 0 and scales.max() < math.inf):
+        if not (0 < values[0] < math.inf if count == 1 else scales.min() > 0 and scales.max() < math.inf):
             bad = next(value for value in scales if not 0 < value < math.inf)
             raise InvalidArgumentError(f"a quantisation scale must be positive and finite, found {bad}")
         require(len(zero_points) in (1, count), f"found {len(zero_points)} zero points for {count} scales")
         require(count == 1 or axis is not None, f"{count} scales need an axis")
-        object.__setattr__(self, "scales", tuple(scales.tolist()))
-        object.__setattr__(self, "zero_points", tuple(zero_points * (count // len(zero_points))))
-        object.__setattr__(self, "axis", axis if count > 1 else None)
-        object.__setattr__(self, "_hash", hash((self.scales, self.zero_points)))
+        zero_range = min(zero_points), max(zero_points)
+        vars(self).update(
+            scales=values,
+            zero_points=tuple(zero_points) * (count // len(zero_points)),
+            axis=axis if count > 1 else None,
+            _scales=scales,
+            _zero_range=zero_range,
+            # Of numbers only, so that it holds in a process that unpickles this. A few channels tell tensors apart.
+            _hash=hash((values[:4], values[-1], zero_range)),
+        )
 
     def __hash__(self) -> int:
         return self._hash
@@ -85,12 +104,18 @@ class Quantization:
 
     def along(self, axis: int) -> "Quantization":
         """The same parameters, for a tensor whose quantised axis has moved to `axis`."""
-        return self if self.axis in (None, axis) else Quantization(self.scales, self.zero_points, axis)
+        if self.axis in (None, axis):
+            return self
+        moved = object.__new__(Quantization)
+        vars(moved).update(vars(self), axis=axis)
+        return moved
 
     def broadcastable(self, rank: int) -> tuple[Array, Array]:
         """The scales and zero points, shaped to broadcast against a tensor of that rank."""
         shape = () if self.axis is None else (-1,) + (1,) * (rank - 1 - self.axis % rank)
-        return np.array(self.scales, np.float32).reshape(shape), np.array(self.zero_points, np.int64).reshape(shape)
+        low, high = self._zero_range
+        zero_points = np.full(len(self.scales), low, np.int64) if low == high else np.array(self.zero_points, np.int64)
+        return self._scales.copy().reshape(shape), zero_points.reshape(shape)
 
     def __str__(self) -> str:
         if self.axis is None:
@@ -98,16 +123,23 @@ class Quantization:
         return f"{len(self.scales)} scales along axis {self.axis}"
 
 
-@dataclass(frozen=True, init=False, slots=True)
+@frozen(init=False)
 class TensorInfo:
     shape: Shape
     dtype: DType
     quantization: Quantization | None
+    if TYPE_CHECKING:  # these follow from the fields, and are worked out once
+        rank: int = field(init=False)
+        size: int = field(init=False)
+        nbytes: int = field(init=False)
 
     def __init__(
         self, shape: Iterable[int], dtype: Any = DataType.FLOAT32, quantization: Quantization | None = None
     ) -> None:
-        shape = tuple(map(int, shape))
+        try:
+            shape = tuple(map(int, shape))
+        except (TypeError, ValueError, OverflowError):
+            raise InvalidArgumentError(f"expected a shape of integers, found {shape!r}") from None
         dtype = as_data_type(dtype)
         if shape and min(shape) < 0:
             raise InvalidArgumentError(f"dimensions cannot be negative, found {list(shape)}")
@@ -115,21 +147,9 @@ class TensorInfo:
             raise InvalidArgumentError(f"expected a rank of at most {MAX_RANK}, found {len(shape)}")
         if quantization is not None:
             quantization = _checked_quantization(quantization, shape, dtype)
-        object.__setattr__(self, "shape", shape)
-        object.__setattr__(self, "dtype", dtype)
-        object.__setattr__(self, "quantization", quantization)
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        size, values = math.prod(shape), self.__dict__
+        values["shape"], values["dtype"], values["quantization"] = shape, dtype, quantization
+        values["rank"], values["size"], values["nbytes"] = len(shape), size, size * dtype.itemsize
 
     @property
     def scale(self) -> float:
@@ -148,16 +168,25 @@ class TensorInfo:
         return f"{self.dtype}{list(self.shape)}" + (f" ({self.quantization})" if self.quantization else "")
 
 
+def largest_magnitude(info: TensorInfo) -> int:
+    """Of a stored value less its zero point."""
+    low, high = integer_range(info.dtype)
+    lowest_zero, highest_zero = info.quantization._zero_range if info.quantization else (0, 0)
+    return max(high - lowest_zero, highest_zero - low)
+
+
 def integer_range(dtype: DType) -> tuple[int, int]:
     bits = 8 * dtype.itemsize
     return (0, 2**bits - 1) if dtype.kind == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
 def _checked_quantization(quantization: Quantization, shape: Shape, dtype: DType) -> Quantization:
+    if not isinstance(quantization, Quantization):
+        raise InvalidArgumentError(f"expected a Quantization, found {type(quantization).__name__}")
     if dtype.kind not in "iu":
         raise InvalidArgumentError(f"only integers can be quantised, found {dtype}")
     low, high = integer_range(dtype)
-    if min(quantization.zero_points) < low or max(quantization.zero_points) > high:
+    if quantization._zero_range[0] < low or quantization._zero_range[1] > high:
         raise InvalidArgumentError(f"a zero point is outside the range of {dtype} ({quantization})")
     axis = quantization.axis
     if axis is None:

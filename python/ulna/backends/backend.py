@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from ulna import _native
@@ -12,9 +11,10 @@ from ulna.backends.queue import QueueDescriptor, WorkloadInfo
 from ulna.backends.workload import Workload
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
+from ulna.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Support:
     """Yes, or no with the reason."""
 

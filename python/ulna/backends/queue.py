@@ -8,10 +8,11 @@ from ulna.backends.context import LoadContext
 from ulna.backends.handles import TensorHandle
 from ulna.errors import InvalidArgumentError
 from ulna.layers import Descriptor
+from ulna.records import frozen
 from ulna.tensor import TensorInfo
 
 
-@dataclass(frozen=True)
+@frozen
 class WorkloadInfo:
     input_infos: Sequence[TensorInfo]
     output_infos: Sequence[TensorInfo]

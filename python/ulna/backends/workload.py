@@ -12,6 +12,7 @@ from ulna.backends.queue import QueueDescriptor, WorkloadInfo
 from ulna.errors import InvalidArgumentError, UnsupportedError
 from ulna.graph.memory_plan import ALIGNMENT
 from ulna.profiling import Event, current_profiler
+from ulna.records import frozen
 
 #: Called after an execution, for each output, with the workload's guid, the output's slot and its handle.
 DebugCallback: TypeAlias = Callable[[int, int, TensorHandle], None]
@@ -32,7 +33,7 @@ class ExecutionData:
     data: WorkingMemDescriptor
 
 
-@dataclass(frozen=True)
+@frozen
 class MemoryRequirements:
     """Working space that a workload needs while it executes, besides its tensors."""
 

@@ -2,17 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from ulna import limits
 from ulna.errors import InvalidArgumentError
 from ulna.graph.builder import Builder
 from ulna.graph.network import Network, ancestors
 from ulna.graph.nodes import Layer, Tensor
+from ulna.records import frozen
 from ulna.tensor import Array, DType, Quantization, Shape, TensorInfo
 
 
-@dataclass(frozen=True)
+@frozen
 class TensorSpec:
     """An input or output as the file declares it. A dimension is None where open, and so is a shape of unknown rank."""
 
@@ -22,7 +22,7 @@ class TensorSpec:
     quantization: Quantization | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Cut:
     """Lowering stopped, because a shape depends on values that only a run can give.
 
@@ -36,7 +36,7 @@ class Cut:
     carried: Mapping[int, str]
 
 
-@dataclass(frozen=True)
+@frozen
 class KnownValues:
     """What running a Cut gave."""
 

@@ -66,7 +66,7 @@ class Builder(Network):
         return self.context or super()._default_name(descriptor)
 
     def _connect(self, layer: Layer) -> None:
-        if not layer.inputs or not all(x.is_constant for x in layer.inputs):
+        if not layer.inputs or layer.inputs[0].producer or not all(x.is_constant for x in layer.inputs):
             super()._connect(layer)
             return
         for y in layer.outputs:
@@ -119,7 +119,9 @@ class Builder(Network):
         self.context = ""
 
     def is_result(self, tensor: Tensor) -> bool:
-        return tensor in self.outputs.values() or any(v.next is tensor for v in self.variables.values())
+        if tensor in self.outputs.values():
+            return True
+        return bool(self.variables) and any(v.next is tensor for v in self.variables.values())
 
     def sole_consumer(self, tensor: Tensor) -> Layer | None:
         """The one use of a tensor that nothing else needs, the network's results included."""
@@ -134,7 +136,8 @@ class Builder(Network):
             layer.inputs[layer.inputs.index(old)] = new
         new.consumers += old.consumers
         old.consumers = []
-        self.outputs = {name: new if y is old else y for name, y in self.outputs.items()}
+        if old in self.outputs.values():
+            self.outputs = {name: new if y is old else y for name, y in self.outputs.items()}
         for variable in self.variables.values():
             if variable.next is old:
                 variable.next = new

@@ -1,7 +1,7 @@
 """Layers that own networks: a branch and a loop, both with steady shapes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from ulna import limits
 from ulna.errors import InvalidArgumentError, require
@@ -9,6 +9,7 @@ from ulna.graph.network import Network
 from ulna.graph.nodes import Tensor
 from ulna.layers import Descriptor
 from ulna.layers.base import Infos
+from ulna.records import frozen
 from ulna.tensor import Array, DataType, TensorInfo
 
 
@@ -48,7 +49,7 @@ def _as_function(network: Network) -> Callable[[Sequence[Array]], list[Array]]:
     return call
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class If(Descriptor):
     """Inputs: a condition of one boolean, then the inputs of both networks, in order. Only the chosen network runs."""
 
@@ -73,7 +74,7 @@ class If(Descriptor):
         return _as_function(self.then_network if arrays[0].item() else self.else_network)(arrays[1:])
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class While(Descriptor):
     """Replaces the carried tensors with the body's outputs for as long as the condition holds, and outputs them.
 

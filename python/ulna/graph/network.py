@@ -166,17 +166,17 @@ def _input_infos(descriptor: Descriptor, inputs: Sequence[Tensor]) -> list[Tenso
 def ancestors(tensors: Iterable[Tensor]) -> list[Layer]:
     """The layers that these tensors depend on, depth first, so that a tensor is used soon after it is made."""
     order: list[Layer] = []
-    seen: set[Layer] = set()
-    stack: list[tuple[Layer | None, Any]] = [(None, iter(tensors))]
+    seen: set[Layer | None] = {None}
+    # A layer on the stack is yet to be visited, unless None lies above it: then its inputs are done.
+    stack: list[Any] = [x.producer for x in tensors if x.producer][::-1]
     while stack:
-        layer, unvisited = stack[-1]
-        for x in unvisited:
-            if (producer := x.producer) and producer not in seen:
-                seen.add(producer)
-                stack.append((producer, iter(producer.inputs)))
-                break
-        else:
-            stack.pop()
-            if layer:
-                order.append(layer)
+        layer = stack.pop()
+        if layer is None:
+            order.append(stack.pop())
+        elif layer not in seen:
+            seen.add(layer)
+            stack += layer, None
+            for x in reversed(layer.inputs):
+                if x.producer not in seen:
+                    stack.append(x.producer)
     return order

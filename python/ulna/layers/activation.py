@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from ulna.errors import InvalidArgumentError
 from ulna.layers.base import Descriptor, Infos, require_per_tensor, require_real
 from ulna.layers.numerics import NO_CLAMP, RELU, Clamp, apply_in_float64
+from ulna.records import frozen
 from ulna.tensor import Array, DataType, TensorInfo
 
 
@@ -78,7 +78,7 @@ _DEFAULT_PARAMETERS = {
 }
 
 
-@dataclass(frozen=True, init=False)
+@frozen(init=False)
 class Activation(Pointwise):
     """One of `ActivationFunction`. Parameters that are left out give the function's usual form.
 
@@ -161,7 +161,7 @@ _UNARY_WITHOUT_NUMPY_NAMESAKE: dict[UnaryOperation, Callable[[Array], Array]] = 
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class ElementwiseUnary(Pointwise):
     """ROUND rounds half to even. ABS, NEG and SIGN take plain integers too."""
 

@@ -2,14 +2,13 @@
 
 import dataclasses
 import functools
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
-from typing import Any, ClassVar, TypeAlias, get_origin
+from typing import Any, ClassVar, TypeAlias, cast, get_origin
 
 import numpy as np
 
-from ulna.errors import InvalidArgumentError, out_of_memory, require
+from ulna.errors import InvalidArgumentError, out_of_memory
 from ulna.layers.numerics import Clamp, decode, encode
 from ulna.tensor import Array, Shape, TensorInfo, as_data_type
 
@@ -51,7 +50,7 @@ def _conversions(descriptor: Any) -> dict[str, Callable[[Any], Any]]:
     return conversions
 
 
-class Descriptor(ABC):
+class Descriptor:  # not an ABC, whose `isinstance` is several times slower
     """A layer's parameters, its validation and shape rule, and its meaning. Subclasses are frozen dataclasses."""
 
     #: The fewest and most inputs.
@@ -59,7 +58,7 @@ class Descriptor(ABC):
 
     def __post_init__(self) -> None:
         """A list will do for a tuple, and a name for an element type or a member of an enumeration."""
-        for name, convert in _conversions(self.__class__).items():
+        for name, convert in _conversions(cast(Any, type(self))).items():
             try:
                 object.__setattr__(self, name, convert(getattr(self, name)))
             except InvalidArgumentError as error:
@@ -70,9 +69,9 @@ class Descriptor(ABC):
         """The layer's type, as messages and tables name it."""
         return type(self).__name__
 
-    @abstractmethod
     def infer(self, inputs: Infos) -> list[TensorInfo]:
         """Checks the inputs and returns the outputs' infos. A caller may then requantise quantised outputs."""
+        raise NotImplementedError
 
     def check_output(self, inferred: TensorInfo, declared: TensorInfo) -> None:
         """Checks an output whose type or quantisation the caller chose."""
@@ -101,7 +100,8 @@ class Descriptor(ABC):
         inferred = self.infer(inputs)
         if outputs is None:
             return inferred
-        require(len(outputs) == len(inferred), f"expected {len(inferred)} output(s), found {len(outputs)}")
+        if len(outputs) != len(inferred):
+            raise InvalidArgumentError(f"expected {len(inferred)} output(s), found {len(outputs)}")
         for natural, declared in zip(inferred, outputs):
             if natural.shape != declared.shape:
                 raise InvalidArgumentError(f"expected output shape {list(natural.shape)}, found {list(declared.shape)}")
@@ -149,6 +149,8 @@ def normalize_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
 
 
 def broadcast_shape(*shapes: Shape) -> Shape:
+    if len(shapes) == 2 and shapes[0][len(shapes[0]) - len(shapes[1]) :] == shapes[1]:
+        return shapes[0]
     rank = max(map(len, shapes))
     result = [1] * rank
     for shape in shapes:

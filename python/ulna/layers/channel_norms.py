@@ -1,17 +1,17 @@
 """Layers that divide each element by a norm of its neighbours."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from ulna.errors import require
 from ulna.layers.base import Descriptor, Infos, normalize_axis, require_real
 from ulna.layers.numerics import centred, encode
+from ulna.records import frozen
 from ulna.tensor import Array, TensorInfo
 
 
-@dataclass(frozen=True)
+@frozen
 class L2Normalization(Descriptor):
     """x / max(its Euclidean norm along `axis`, epsilon)."""
 
@@ -34,7 +34,7 @@ class L2Normalization(Descriptor):
         return super().evaluate(arrays, inputs, outputs)
 
 
-@dataclass(frozen=True)
+@frozen
 class LocalResponseNormalization(Descriptor):
     """x / (bias + alpha * s) ** beta, where s sums the squares from `before` channels back to `after` channels on.
 

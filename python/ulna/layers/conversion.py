@@ -1,17 +1,17 @@
 """Layers that change how elements are stored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from ulna.errors import InvalidArgumentError
 from ulna.layers.base import Descriptor, Infos, Movement, require_real
 from ulna.layers.numerics import Rounding, centred, decode, encode, round_steps, scaled
+from ulna.records import frozen
 from ulna.tensor import Array, DataType, DType, Quantization, TensorInfo, integer_range
 
 
-@dataclass(frozen=True)
+@frozen
 class Quantize(Descriptor):
     """Quantises floats, with `rounding` for ties, or requantises a quantised tensor."""
 
@@ -30,7 +30,7 @@ class Quantize(Descriptor):
         return [encode(decode(arrays[0], x), y, self.rounding)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Dequantize(Descriptor):
     """Quantised integers, per tensor or per axis, or float16, as floats."""
 
@@ -49,7 +49,7 @@ class Dequantize(Descriptor):
         return inputs[0]
 
 
-@dataclass(frozen=True)
+@frozen
 class Cast(Descriptor):
     """Converts the stored values and ignores quantisation.
 
@@ -74,7 +74,7 @@ class Cast(Descriptor):
         return [x.astype(dtype)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Reinterpret(Movement):
     """The same bytes under another quantisation, or another type of the same size."""
 
@@ -94,7 +94,7 @@ class Reinterpret(Movement):
         return 0
 
 
-@dataclass(frozen=True)
+@frozen
 class DynamicQuantize(Descriptor):
     """Quantises floats to uint8 over their own range, widened to hold 0.
 

@@ -1,12 +1,12 @@
 """Non-maximum suppression, and the end of an SSD detector. Boxes are (top, left, bottom, right)."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from ulna.errors import InvalidArgumentError, require
 from ulna.layers.base import Descriptor, Infos, require_rank, require_real
+from ulna.records import frozen
 from ulna.tensor import Array, DataType, TensorInfo
 
 
@@ -25,7 +25,7 @@ def _descending(scores: Array) -> Array:
     return np.argsort(-scores, kind="stable")
 
 
-@dataclass(frozen=True)
+@frozen
 class NonMaxSuppression(Descriptor):
     """Picks up to `limit` boxes for each image and class, best first, among those that score above a threshold.
 
@@ -76,7 +76,7 @@ class NonMaxSuppression(Descriptor):
         return picked, picked_scores, np.array(count)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class DetectionPostProcess(Descriptor):
     """Decodes boxes against their anchors and suppresses those that overlap a better one.
 

@@ -1,15 +1,14 @@
 """The determinant."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ulna.errors import InvalidArgumentError
 from ulna.layers.base import Descriptor, Infos
+from ulna.records import frozen
 from ulna.tensor import Array, TensorInfo
 
 
-@dataclass(frozen=True)
+@frozen
 class Determinant(Descriptor):
     """Of the square matrices in the last two axes."""
 

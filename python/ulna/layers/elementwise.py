@@ -1,7 +1,6 @@
 """Layers that combine tensors element by element, with NumPy's broadcasting."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
@@ -17,6 +16,7 @@ from ulna.layers.base import (
     require_same_type,
 )
 from ulna.layers.numerics import NO_CLAMP, Clamp, centred, multiplier, round_steps, scaled, stored_bounds
+from ulna.records import frozen
 from ulna.tensor import Array, DataType, TensorInfo
 
 
@@ -77,7 +77,7 @@ _KINDS = {_B.ATAN2: "f", _B.AND: "biu", _B.OR: "biu", _B.XOR: "biu", _B.SHIFT_LE
 _DIVISIONS = (_B.DIV, _B.FLOOR_DIV, _B.FLOOR_MOD, _B.TRUNCATE_MOD)
 
 
-@dataclass(frozen=True)
+@frozen
 class ElementwiseBinary(Descriptor):
     """Quantised results saturate and plain integers wrap. Integer DIV truncates, and division by 0 is an error."""
 
@@ -150,7 +150,7 @@ class ComparisonOperation(Enum):
     GREATER_EQUAL = "greater_equal"
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison(Descriptor):
     operation: ComparisonOperation
 
@@ -164,7 +164,7 @@ class Comparison(Descriptor):
         return np.asarray(getattr(np, self.operation.value)(*inputs))
 
 
-@dataclass(frozen=True)
+@frozen
 class Select(Movement):
     """Inputs: a boolean condition, the values where it holds, and the values elsewhere."""
 

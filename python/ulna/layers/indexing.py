@@ -1,16 +1,16 @@
 """Layers that pick elements by position."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
 from ulna.errors import InvalidArgumentError, require
 from ulna.layers.base import Infos, Movement, normalize_axis, require_indices, require_per_tensor
+from ulna.records import frozen
 from ulna.tensor import Array, Shape, TensorInfo
 
 
-@dataclass(frozen=True)
+@frozen
 class StridedSlice(Movement):
     """TensorFlow's strided slice. Bit i of each mask refers to entry i of the vectors, not to axis i."""
 
@@ -117,7 +117,7 @@ def _require_shared_batch(x: TensorInfo, indices: TensorInfo, batch_dims: int) -
         raise InvalidArgumentError(f"{x} and {indices} do not share {batch_dims} batch dimension(s)")
 
 
-@dataclass(frozen=True)
+@frozen
 class Gather(Movement):
     """Inputs: values and indices into `axis`. The first `batch_dims` axes of both are walked together."""
 
@@ -148,7 +148,7 @@ class Gather(Movement):
         return y
 
 
-@dataclass(frozen=True)
+@frozen
 class GatherNd(Movement):
     """Inputs: values, and indices whose last axis holds coordinates into the axes that follow the batch."""
 

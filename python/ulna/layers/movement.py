@@ -3,7 +3,6 @@
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
@@ -11,10 +10,11 @@ import numpy as np
 from ulna.errors import InvalidArgumentError, require
 from ulna.layers.base import Descriptor, Infos, Movement, broadcast_shape, normalize_axis, require_per_tensor
 from ulna.layers.numerics import encode
+from ulna.records import frozen
 from ulna.tensor import Array, DataType, DType, Quantization, Shape, TensorInfo, integer_range
 
 
-@dataclass(frozen=True)
+@frozen
 class Reshape(Movement):
     """One dimension may be -1, for whatever is left."""
 
@@ -42,7 +42,7 @@ class Reshape(Movement):
         return 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Transpose(Movement):
     """Output axis i is input axis `permutation[i]`."""
 
@@ -65,7 +65,7 @@ class Transpose(Movement):
         return 0 if moved == sorted(moved) else None
 
 
-@dataclass(frozen=True)
+@frozen
 class Concat(Movement):
     """Joins tensors of one type and quantisation along `axis`."""
 
@@ -88,7 +88,7 @@ class Concat(Movement):
         return np.concatenate(inputs, self.axis)
 
 
-@dataclass(frozen=True)
+@frozen
 class BroadcastTo(Movement):
     shape: Shape
 
@@ -123,7 +123,7 @@ class PaddingMode(Enum):
     WRAP = "wrap"
 
 
-@dataclass(frozen=True)
+@frozen
 class Pad(Movement):
     """`padding` has a (before, after) pair for each axis. `value` is a real number, so 0 means the zero point."""
 
@@ -158,7 +158,7 @@ class Pad(Movement):
         return [np.pad(x, self.padding, self.mode.value)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Fill(Descriptor):
     """A tensor full of the real number `value`.
 

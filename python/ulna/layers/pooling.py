@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
@@ -12,6 +11,7 @@ from ulna.errors import InvalidArgumentError
 from ulna.layers.base import Descriptor, Infos, require_clamp, require_per_tensor, require_real
 from ulna.layers.numerics import NO_CLAMP, Clamp, centred, round_steps, scaled
 from ulna.layers.window import Padding, Window
+from ulna.records import frozen
 from ulna.tensor import Array, Shape, TensorInfo, integer_range
 
 
@@ -21,7 +21,7 @@ class PoolingAlgorithm(Enum):
     L2 = "l2"
 
 
-@dataclass(frozen=True)
+@frozen
 class Pooling(Descriptor):
     """L2 is the root of the mean square. Padding never wins a maximum.
 

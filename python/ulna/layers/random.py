@@ -1,16 +1,15 @@
 """Random numbers."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ulna.errors import require
 from ulna.forking import cached_property
 from ulna.layers.base import Descriptor, Infos
+from ulna.records import frozen
 from ulna.tensor import Array, DataType, DType, Shape, TensorInfo
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Random(Descriptor):
     """New numbers on every run: standard normal, or uniform in [0, 1). A seed makes the series of runs repeatable."""
 

@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from enum import Enum
 from typing import ClassVar, TypeAlias, TypeVar
 
@@ -13,6 +12,7 @@ from ulna.errors import InvalidArgumentError, require
 from ulna.layers.activation import Activation
 from ulna.layers.base import Descriptor, Infos, require_indices, require_per_tensor, require_rank
 from ulna.layers.numerics import decode, encode
+from ulna.records import frozen
 from ulna.tensor import Array, Quantization, Shape, TensorInfo
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ Cell: TypeAlias = Callable[..., tuple[Array, ...]]
 SIGMOID, TANH = Activation("sigmoid"), Activation("tanh")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Recurrent(Descriptor):
     """x is [time, batch, inputs]. Outputs: the hidden state at each step, [time, batch, size], then the last states.
 
@@ -118,7 +118,7 @@ def _gate_shapes(gates: int, size: int, batch: int, width: int, hidden: int) -> 
     return {"hidden": (batch, hidden), "weights": (rows, width), "recurrent_weights": (rows, hidden), "bias": (rows,)}
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Rnn(Recurrent):
     """Inputs: x, hidden [batch, size], weights [size, inputs], recurrent weights [size, size], bias [size]."""
 
@@ -137,7 +137,7 @@ class Rnn(Recurrent):
         return lambda x, hidden: (self.activate(self.activation, x @ w.T + hidden @ r.T + bias),)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Gru(Recurrent):
     """Inputs: x, hidden [batch, size], weights [3 * size, inputs], recurrent weights [3 * size, size], then a bias
     [3 * size] for each of those. The gates are stacked as update, reset, candidate.
@@ -183,7 +183,7 @@ class GateCoupling(Enum):
     FORGET_FROM_INPUT = "forget_from_input"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Lstm(Recurrent):
     """The gates are stacked as input, forget, candidate, output.
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
@@ -19,6 +18,7 @@ from ulna.layers.base import (
     require_real,
 )
 from ulna.layers.numerics import centred, multiplier, round_steps, scaled
+from ulna.records import frozen
 from ulna.tensor import Array, DataType, DType, TensorInfo, integer_range
 
 
@@ -36,7 +36,7 @@ def _extremes(dtype: DType) -> tuple[float, float]:
     return (-math.inf, math.inf) if dtype.kind == "f" else integer_range(dtype)
 
 
-@dataclass(frozen=True)
+@frozen
 class Reduce(Descriptor):
     """On booleans MAX is "any" and MIN is "all". An integer MEAN truncates. No axes means no reduction."""
 
@@ -86,7 +86,7 @@ class Reduce(Descriptor):
         return [round_steps(scaled(exact.compute(centred(arrays[0], x)), self.ratio(x, y)), y)]
 
 
-@dataclass(frozen=True)
+@frozen
 class ArgMinMax(Descriptor):
     """The index of the largest or smallest element along `axis`, which it drops. Ties go to the first, or `last`."""
 
@@ -112,7 +112,7 @@ class ArgMinMax(Descriptor):
         return np.asarray(find(x, self.axis))
 
 
-@dataclass(frozen=True)
+@frozen
 class Softmax(Descriptor):
     """exp(beta * x), divided by its sum along `axis`; with `log`, the logarithm of that."""
 
@@ -152,7 +152,7 @@ class Softmax(Descriptor):
         return [round_steps(scaled(weights, scaled(reciprocal, self.output_multiplier(y))), y)]
 
 
-@dataclass(frozen=True)
+@frozen
 class Normalization(Descriptor):
     """(x - mean) / sqrt(variance + epsilon) * scale + bias, with the statistics taken over `axes`.
 

@@ -1,7 +1,6 @@
 """Nearest-neighbour and linear resizing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from ulna.errors import InvalidArgumentError
 from ulna.layers.base import Descriptor, Infos, require_per_tensor, require_real
 from ulna.layers.numerics import centred, round_steps, scaled
+from ulna.records import frozen
 from ulna.tensor import Array, Shape, TensorInfo
 
 
@@ -33,7 +33,7 @@ class Coordinates(Enum):
     PIXEL_CENTRE = "pixel_centre"  # (i + 0.5) / s
 
 
-@dataclass(frozen=True)
+@frozen
 class Resize(Descriptor):
     """Resizes every axis whose length differs in `shape`. `scales`, one for each axis, overrides the size ratios."""
 

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from ulna.errors import InvalidArgumentError, require
 from ulna.layers.base import Descriptor, Infos, require_indices, require_rank, require_real
 from ulna.layers.indexing import checked_indices
+from ulna.records import frozen
 from ulna.tensor import Array, TensorInfo
 
 # Beyond any image, and still exact as an integer.
@@ -36,7 +36,7 @@ def _cubic_weight(distance: Array) -> Array:
     return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, ((d - 5) * d + 8) * d * a - 4 * a)
 
 
-@dataclass(frozen=True)
+@frozen
 class GridSample(Descriptor):
     """Inputs: x [batch, *image, channels] and a grid [batch, *result, len(image)] of positions, last image axis first.
 
@@ -89,7 +89,7 @@ class GridSample(Descriptor):
         return y
 
 
-@dataclass(frozen=True)
+@frozen
 class RoiAlign(Descriptor):
     """Pools regions of an image to `size` bins each, from `samples` bilinear samples along each side of a bin.
 

@@ -1,7 +1,6 @@
 """Layers that write elements by position, and the gather that mirrors one of them."""
 
 import math
-from dataclasses import dataclass
 from enum import Enum
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from ulna.errors import InvalidArgumentError, require
 from ulna.layers.base import Infos, Movement, normalize_axis, require_indices, require_per_tensor
 from ulna.layers.indexing import GatherNd, checked_indices
+from ulna.records import frozen
 from ulna.tensor import Array, Shape, TensorInfo
 
 
@@ -40,7 +40,7 @@ def _scattered(x: Array, positions: Array, updates: Array, reduction: ScatterRed
     return y.reshape(x.shape)
 
 
-@dataclass(frozen=True)
+@frozen
 class ScatterNd(Movement):
     """Inputs: values, indices as for `GatherNd`, and updates shaped like what that would give."""
 
@@ -63,7 +63,7 @@ def _element_positions(shape: Shape, indices: Array, axis: int) -> Array:
     return np.asarray(sum(along * math.prod(shape[index + 1 :]) for index, along in enumerate(coordinates)))
 
 
-@dataclass(frozen=True)
+@frozen
 class GatherElements(Movement):
     """Inputs: values, and indices of the same rank, each of which replaces its own coordinate along `axis`."""
 
@@ -85,7 +85,7 @@ class GatherElements(Movement):
         return np.asarray(x.ravel()[_element_positions(x.shape, indices, self.axis)])
 
 
-@dataclass(frozen=True)
+@frozen
 class ScatterElements(Movement):
     """Inputs: values, indices as for `GatherElements`, and an update for each index."""
 

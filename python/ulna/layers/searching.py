@@ -1,13 +1,13 @@
 """Layers that search, sort or accumulate. Where values decide a result's size, it is padded and comes with a count."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from ulna.errors import InvalidArgumentError, require
 from ulna.layers.base import Descriptor, Infos, Movement, normalize_axis, require_indices, require_per_tensor
 from ulna.layers.numerics import centred, round_steps, scaled
+from ulna.records import frozen
 from ulna.tensor import Array, DataType, DType, TensorInfo
 
 _COUNT = TensorInfo((), DataType.INT64)
@@ -17,7 +17,7 @@ def _padded(array: Array, length: int) -> Array:
     return np.concatenate([array, np.zeros((length - len(array), *array.shape[1:]), array.dtype)])
 
 
-@dataclass(frozen=True)
+@frozen
 class NonZero(Descriptor):
     """Outputs: the coordinates of the elements that are not zero, as int64 [size, rank], and their count."""
 
@@ -29,7 +29,7 @@ class NonZero(Descriptor):
         return _padded(found, inputs[0].size), np.array(len(found))
 
 
-@dataclass(frozen=True)
+@frozen
 class Unique(Movement):
     """The distinct slices along the first axis, ascending if `sorted` and otherwise in order of appearance.
 
@@ -54,7 +54,7 @@ class Unique(Movement):
         return [_padded(x[first[order]], len(x)), *padded, np.array(len(first), np.int64)]
 
 
-@dataclass(frozen=True)
+@frozen
 class TopK(Movement):
     """Outputs: the `k` largest or smallest along `axis`, in order, and their indices. Ties go to the first.
 
@@ -86,7 +86,7 @@ class TopK(Movement):
         return [np.take_along_axis(x, order, axis), order.astype(self.index_dtype)]
 
 
-@dataclass(frozen=True)
+@frozen
 class CumSum(Descriptor):
     """Running sums along `axis`, from its end if `reverse`. An `exclusive` sum leaves out its own element."""
 

@@ -1,15 +1,14 @@
 """The Fourier transform, and the parts of its complex results."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ulna.errors import InvalidArgumentError, require
 from ulna.layers.base import Descriptor, Infos, require_real
+from ulna.records import frozen
 from ulna.tensor import Array, DataType, Shape, TensorInfo
 
 
-@dataclass(frozen=True)
+@frozen
 class Rfft(Descriptor):
     """The transform of real numbers over the last one or two axes, which are first cut or padded to `lengths`.
 
@@ -36,19 +35,19 @@ class _ComplexPart(Descriptor):
         return [TensorInfo(inputs[0].shape)]
 
 
-@dataclass(frozen=True)
+@frozen
 class ComplexAbs(_ComplexPart):
     def compute(self, *inputs: Array) -> Array:
         return np.asarray(np.abs(inputs[0]))
 
 
-@dataclass(frozen=True)
+@frozen
 class RealPart(_ComplexPart):
     def compute(self, *inputs: Array) -> Array:
         return inputs[0].real
 
 
-@dataclass(frozen=True)
+@frozen
 class ImaginaryPart(_ComplexPart):
     def compute(self, *inputs: Array) -> Array:
         return inputs[0].imag

@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -12,6 +11,7 @@ from ulna.errors import InvalidArgumentError, require
 from ulna.layers.base import Descriptor, Infos, broadcast_shape, require_clamp, require_rank, require_real
 from ulna.layers.numerics import NO_CLAMP, Clamp, centred, decode, multiplier, round_steps, scaled
 from ulna.layers.window import Padding, Window
+from ulna.records import frozen
 from ulna.tensor import Array, DataType, Shape, TensorInfo
 
 
@@ -93,7 +93,7 @@ def _require_groups(x: TensorInfo, weights: TensorInfo, groups: int) -> None:
         raise InvalidArgumentError(f"weights of {weights} in {groups} group(s) do not fit an input of {x}")
 
 
-@dataclass(frozen=True)
+@frozen
 class Sliding(Weighted):
     """Empty tuples stand for strides of 1, no padding and no dilation."""
 
@@ -106,7 +106,7 @@ class Sliding(Weighted):
         return Window.checked(weights[1:-1], self.strides, self.padding, self.dilations)
 
 
-@dataclass(frozen=True)
+@frozen
 class Convolution(Sliding):
     """x is [batch, *image, channels] and the weights are [outputs, *kernel, channels / groups]."""
 
@@ -121,7 +121,7 @@ class Convolution(Sliding):
         return np.asarray(sum(_grouped_product(pixels, _at_tap(weights, tap), self.groups) for tap, pixels in taps))
 
 
-@dataclass(frozen=True)
+@frozen
 class DepthwiseConvolution(Sliding):
     """x is [batch, height, width, channels] and the weights are [1, *kernel, channels * multiplier]."""
 
@@ -139,7 +139,7 @@ class DepthwiseConvolution(Sliding):
         return np.asarray(sum(pixels * weights[0, *tap] for tap, pixels in self.window(weights.shape).taps(x)))
 
 
-@dataclass(frozen=True)
+@frozen
 class TransposeConvolution(Sliding):
     """The gradient of `Convolution`, with weights [outputs, *kernel, channels / groups].
 
@@ -172,7 +172,7 @@ class TransposeConvolution(Sliding):
         return full[:, *(slice(before, n - after) for n, (before, after) in zip(size, window.padding))]
 
 
-@dataclass(frozen=True)
+@frozen
 class FullyConnected(Weighted):
     """x is [..., inputs] and the weights are [outputs, inputs]."""
 
@@ -194,7 +194,7 @@ def _product_shape(a: Shape, b: Shape) -> Shape:
     return (*broadcast_shape(a[:-2], b[:-2]), a[-2], b[-1])
 
 
-@dataclass(frozen=True)
+@frozen
 class BatchMatMul(Descriptor):
     """[..., m, k] by [..., k, n], with the leading axes broadcast."""
 
@@ -219,7 +219,7 @@ class BatchMatMul(Descriptor):
         return [round_steps(scaled(np.matmul(*_exact_operands(arrays, inputs)), a.scale * b.scale / y.scale), y)]
 
 
-@dataclass(frozen=True)
+@frozen
 class IntegerMatMul(Descriptor):
     """(a - a's zero point) by (b - b's zero point) as int32. Inputs: 8-bit a and b, then their zero points.
 

@@ -1,12 +1,12 @@
 """The geometry of a window that slides over channels-last images, for convolution and pooling."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from ulna.errors import InvalidArgumentError
+from ulna.records import frozen
 from ulna.tensor import Array, Shape
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]
@@ -23,7 +23,7 @@ def same_padding(image: Shape, kernel: Shape, strides: Shape, dilations: Shape) 
     return tuple((total // 2, total - total // 2) for total in totals)
 
 
-@dataclass(frozen=True)
+@frozen
 class Window:
     kernel: Shape
     strides: Shape

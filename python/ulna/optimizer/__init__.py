@@ -1,7 +1,6 @@
 """Simplifies a Network, places its layers on backends, and lets each backend rewrite its own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from ulna.backends import Backend, LoadContext
 from ulna.graph.builder import Builder
@@ -9,9 +8,10 @@ from ulna.graph.copy_results import copy_results
 from ulna.graph.network import Network
 from ulna.optimizer.passes import simplify
 from ulna.optimizer.placement import DEFAULT_BACKENDS, Placement, place, resolve_backends
+from ulna.records import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class OptimizedNetwork:
     network: Network
     #: The simplified layers, before backends fused any of them.

@@ -1,18 +1,18 @@
 """Chooses a backend for each layer, and keeps the reasons."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from ulna.backends import Backend, backend_registry
 from ulna.errors import BackendError, InvalidArgumentError, UnsupportedError
 from ulna.graph.network import Network
+from ulna.records import frozen
 
 DEFAULT_BACKENDS = ("CpuAcc", "CpuRef")
 
 _NAMES_SHOWN = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class Placement:
     layer: str
     kind: str

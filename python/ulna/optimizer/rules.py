@@ -1,18 +1,18 @@
 """Local rewrites, and the single walk that applies any number of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import BinaryOperation, Descriptor, ElementwiseBinary
+from ulna.records import frozen
 
 #: Takes a layer and its descriptor. Returns a tensor equal to the layer's output, or None having added nothing.
 Rewrite: TypeAlias = Callable[[Builder, Layer, Any], Tensor | None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule:
     kinds: frozenset[type | BinaryOperation]
     rewrite: Rewrite

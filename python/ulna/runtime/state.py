@@ -1,7 +1,6 @@
 """Variables that carry from run to run."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,12 +8,13 @@ import numpy as np
 from ulna.errors import InvalidArgumentError
 from ulna.forking import fork_safe_lock
 from ulna.graph.network import Variable
+from ulna.records import frozen
 from ulna.tensor import Array
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class Cell:
     """A run reads `current` and writes `next`, which is copied back only once the whole run has succeeded."""
 

@@ -1,7 +1,7 @@
 """Rules say how CpuAcc computes each kind of layer: as one native step, or as other layers."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias, TypeVar
 
 from ulna import _native
@@ -10,6 +10,7 @@ from ulna.graph.builder import Builder
 from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Descriptor
+from ulna.records import frozen
 from ulna.tensor import TensorInfo
 
 D = TypeVar("D", bound=Descriptor)
@@ -25,7 +26,7 @@ def accept_if(condition: object, reason: str) -> None:
         raise Declined(reason)
 
 
-@dataclass(frozen=True)
+@frozen
 class Site:
     """What a rule knows of a layer besides its descriptor."""
 
@@ -49,7 +50,7 @@ class Site:
         return self.context.shared((key, *(x.key for x in tensors)), make)
 
 
-@dataclass(frozen=True)
+@frozen
 class Recipe:
     """A native step. Rules also answer whether a layer is supported, so costly work belongs in `arguments`."""
 
@@ -64,7 +65,7 @@ class Recipe:
         return _native.Step(self.step, context.isa, context.threads, self.arguments())
 
 
-@dataclass(frozen=True)
+@frozen
 class Expansion:
     """Adds layers, all of which CpuAcc takes, that compute the same outputs from the layer's inputs."""
 

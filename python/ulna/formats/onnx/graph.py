@@ -1,17 +1,17 @@
 """What is kept of a file: light nodes, already checked against the table of operators."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ulna.graph.nodes import Tensor
+from ulna.records import frozen
 from ulna.tensor import Array, TensorInfo
 
 #: What a name stands for while lowering: a tensor, a sequence of them, or an optional that is absent.
 Value: TypeAlias = Tensor | list[Tensor] | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Node:
     name: str
     op_type: str
@@ -32,7 +32,7 @@ class Node:
         return f"{self.op_type} node {self.name!r}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Graph:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]

@@ -3,7 +3,7 @@
 import graphlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from ulna.formats.onnx.tensors import (
     read_tensor,
     type_name,
 )
+from ulna.records import frozen
 from ulna.tensor import Array, TensorInfo
 
 # The only operators whose results do not change when a constant input is read into a wider type.
@@ -68,7 +69,7 @@ def _without_trailing_gaps(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(kept)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Context:
     """What a graph inherits from the model, or from the function call that it is in."""
 

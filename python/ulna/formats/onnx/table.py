@@ -9,7 +9,6 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -19,6 +18,7 @@ from ulna.forking import cached_property
 from ulna.formats.onnx.graph import Value
 from ulna.formats.onnx.tensors import element_type
 from ulna.graph.nodes import Tensor
+from ulna.records import frozen
 from ulna.tensor import Array, DType
 
 Ints: TypeAlias = tuple[int, ...]
@@ -28,7 +28,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 NEWEST_OPSET = 29
 
 
-@dataclass(frozen=True)
+@frozen
 class Operator:
     lower: Callable[..., Any]
     since: int

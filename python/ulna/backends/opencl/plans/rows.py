@@ -5,11 +5,10 @@ from collections.abc import Iterable
 
 from ulna.backends.opencl.kernel import GROUP, Kernel, Site, Table, View, accept, accept_real, c_type, lanes_for, vector
 from ulna.backends.opencl.plans.strides import broadcasting
-from ulna.backends.opencl.plans.windows import farthest
 from ulna.layers import ArgMinMax, Normalization, Reduce, ReduceOperation, Softmax
 from ulna.layers.base import normalize_axes
 from ulna.layers.numerics import multiplier
-from ulna.tensor import DataType, Shape
+from ulna.tensor import DataType, Shape, largest_magnitude
 
 # A row this long gives each work-item of a cooperating group at least one element.
 _COOPERATING_GROUP = 256
@@ -43,7 +42,9 @@ def reduce(layer: Reduce, site: Site) -> list[Kernel]:
     accept(layer.operation in _FOLDS, f"it has no kernel for {layer.operation.name}")
     fold, initial = _FOLDS[layer.operation]
     view: View = "int" if x.info.quantization and fold == "PLUS" else "float"
-    accept(view == "float" or layer.count(x.info) * farthest(x.info) < 2**31, "its sums could overflow 32 bits")
+    accept(
+        view == "float" or layer.count(x.info) * largest_magnitude(x.info) < 2**31, "its sums could overflow 32 bits"
+    )
     kernel = _row_kernel("reduce", x.info.shape, layer.axes, most_lanes=4)
     kernel.define(FOLD=fold, sum=vector(view, kernel.lanes))
     kernel.value("initial", initial, f"{view}32")

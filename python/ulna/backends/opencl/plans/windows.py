@@ -17,18 +17,11 @@ from ulna.layers import (
 from ulna.layers.numerics import centred, decode, multiplier
 from ulna.layers.weighted import Weighted
 from ulna.layers.window import Window
-from ulna.tensor import Array, DataType, DType, Shape, TensorInfo, integer_range
+from ulna.tensor import Array, DataType, DType, Shape, integer_range, largest_magnitude
 
 # Below this many pixels, the full tile would leave most of a GPU idle.
 _FEWEST_TILED_PIXELS = 16
 _DEPTHWISE_PIXELS = 4
-
-
-def farthest(info: TensorInfo) -> int:
-    """The largest magnitude that a quantised value can have, less its zero point."""
-    assert info.quantization
-    (low, high), zero_points = integer_range(info.dtype), info.quantization.zero_points
-    return max(high - min(zero_points), max(zero_points) - low)
 
 
 def _set_window(kernel: Kernel, window: Window, image: Shape, output: Shape) -> None:
@@ -71,7 +64,7 @@ def _set_operands(
     packed: DType
     if x.info.quantization:
         accept(weights.storage.itemsize == 1, f"its kernel does not take weights of {weights.info}")
-        largest = weights.info.size // channels * farthest(x.info) * farthest(weights.info)
+        largest = weights.info.size // channels * largest_magnitude(x.info) * largest_magnitude(weights.info)
         accept(largest + max(int(offsets.max()), -int(offsets.min())) < 2**31, "its sums could overflow 32 bits")
         assert weights.info.quantization
         is_centred = weights.storage == DataType.INT8 and not any(weights.info.quantization.zero_points)
@@ -152,7 +145,7 @@ def pooling(layer: Pooling, site: Site) -> list[Kernel]:
         squares = layer.algorithm is PoolingAlgorithm.L2
         if x.info.quantization:
             accept(not squares, "quantised L2 pooling has no formula that is exact on a device")
-            accept(math.prod(layer.kernel) * farthest(x.info) < 2**31, "its sums could overflow 32 bits")
+            accept(math.prod(layer.kernel) * largest_magnitude(x.info) < 2**31, "its sums could overflow 32 bits")
             view = "int"
         fold = "total + value * value" if squares else "total + value"
         kernel.integers(initial=0)

@@ -1,6 +1,5 @@
 """What convolution and pooling share: the attributes of a sliding window, and the move to channels-last."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 from ulna.errors import InvalidArgumentError, require
@@ -9,6 +8,7 @@ from ulna.formats.onnx.table import Ints
 from ulna.graph.nodes import Tensor
 from ulna.layers import same_padding
 from ulna.layers.window import Padding, Window
+from ulna.records import frozen
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
 
@@ -31,7 +31,7 @@ def window_of(image: Ints, kernel: Ints, strides: Ints, pads: Ints, dilations: I
     return Window(kernel, window.strides, padding, window.dilations)
 
 
-@dataclass(frozen=True)
+@frozen
 class Layout:
     """Layers are channels-last, and their fast kernels are 2-D, so a 1-D signal becomes an image of height 1."""
 
