@@ -80,6 +80,17 @@ __attribute__((noinline)) void multiply_tiles(const Gemm& gemm, const Panel& pan
         accumulate(sums[0], *offset);
       } while (++offset != last);
     }
+    if constexpr (kRegisters - kPixels * kVectors <= 4 && __is_same(Sum, I32)) {
+      // Handed over through memory, or GCC would make room for the epilogue by spilling sums inside the loop too.
+      Sum finished[kPixels][kVectors];
+      ULNA_UNROLL
+      for (size_t i = 0; i < kPixels * kVectors; ++i)
+        finished[i / kVectors][i % kVectors] = sums[0][i / kVectors][i % kVectors];
+      asm volatile("" : "+m"(finished));
+      ULNA_UNROLL
+      for (size_t i = 0; i < kPixels * kVectors; ++i)
+        sums[0][i / kVectors][i % kVectors] = finished[i / kVectors][i % kVectors];
+    }
     product.finish(gemm, panel, pixel, sums[0]);
   }
 }

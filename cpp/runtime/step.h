@@ -36,7 +36,7 @@ struct Context {
   std::byte* scratch;  // the calling thread's; the other threads' follow it
   size_t scratch_stride;
   std::byte* shared;
-  // Throws if the user has asked to stop. It takes the GIL, so call it from the calling thread, and seldom.
+  // Throws if the user has asked to stop. It is cheap, but only for the calling thread, outside `parallel`.
   void (*check_interrupt)();
 
   // Calls body(task, scratch) for each task. The body must not throw.

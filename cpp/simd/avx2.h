@@ -114,10 +114,10 @@ ULNA_INLINE I32 dot_bytes(I32 sums, I32 a, I32 b) {
 
 inline constexpr bool kHasDotBytes = false;
 
-// The empty statement stops GCC from gathering a tile's products before it adds any, which spills the sums.
+// In assembly, because GCC gathers a tile's products before it adds any, which spills the sums.
 ULNA_INLINE I32 dot_words(I32 sums, I32 a, I32 b) {
-  sums = (I32)((U32)sums + (U32)_mm256_madd_epi16((__m256i)a, (__m256i)b));
-  asm("" : "+x"(sums));
+  I32 products;
+  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(a), "x"(b));
   return sums;
 }
 

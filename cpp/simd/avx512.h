@@ -128,10 +128,10 @@ ULNA_INLINE I32 dot_bytes(I32 sums, I32 a, I32 b) {
 
 inline constexpr bool kHasDotBytes = false;
 
-// The empty statement stops GCC from gathering a tile's products before it adds any, which spills the sums.
+// In assembly, because GCC gathers a tile's products before it adds any, which spills the sums.
 ULNA_INLINE I32 dot_words(I32 sums, I32 a, I32 b) {
-  sums = (I32)((U32)sums + (U32)_mm512_madd_epi16((__m512i)a, (__m512i)b));
-  asm("" : "+v"(sums));
+  I32 products;
+  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(a), "v"(b));
   return sums;
 }
 

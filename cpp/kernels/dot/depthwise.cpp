@@ -87,8 +87,8 @@ __attribute__((noinline)) void convolve_rows(const IntegerDepthwise& d, size_t f
       for (size_t r = 0; r < (kRows - 1) * kStride + kHeight; ++r, advance(row, row_bytes)) {
         I32 lanes[4];
         Taps::interleave_taps(row, offsets, lanes);
-        advance(weights,
-                0);  // has the weights loaded where they are used, since there are no registers to keep them in
+        // Has the weights loaded where they are used, if there are no registers to keep them in.
+        if (4 * (kHeight + kRows + 1) > kRegisters) advance(weights, 0);
         ULNA_UNROLL
         for (size_t out = 0; out < kRows; ++out) {
           const size_t tap = r - out * kStride;
