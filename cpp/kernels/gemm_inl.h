@@ -75,7 +75,8 @@ __attribute__((noinline)) void multiply_tiles(const Gemm& gemm, const Panel& pan
       do {
         if constexpr (kPrefetch) {
           __builtin_prefetch(prefetch, 0, 2);
-          prefetch += prefetch_step;
+          __builtin_prefetch(prefetch + prefetch_step, 0, 2);
+          prefetch += 2 * prefetch_step;
         }
         accumulate(sums[0], *offset);
       } while (++offset != last);
@@ -102,7 +103,7 @@ void multiply_panel(const Gemm& gemm, Panel panel) {
   size_t pixel = tiles * kPixels;
   if constexpr (kVectors + 1 >= kPanelVectors && kPixels > 4) {
     if (panel.prefetch && tiles > 0) {
-      panel.prefetch_step = lesser(kCacheLine, divide_up(kVectors * Product::kWeightBytes, tiles));
+      panel.prefetch_step = lesser(kCacheLine, divide_up(kVectors * Product::kWeightBytes, 2 * tiles));
       multiply_tiles<Product, kPixels, kVectors, true>(gemm, panel, 0, pixel);
     } else if (tiles > 0) {
       multiply_tiles<Product, kPixels, kVectors>(gemm, panel, 0, pixel);

@@ -360,8 +360,7 @@ def is_rare(layer):
         case layers.ArgMinMax():
             return descriptor.last or x.dtype == np.int32
         case layers.BatchMatMul():
-            b = layer.inputs[1]
-            return x.dtype == np.int16 or bool(x.quantization and not (b.is_constant and math.prod(b.shape[:-2]) == 1))
+            return x.dtype == np.int16
         case layers.Reduce():
             return x.dtype == np.int16 and descriptor.count(x.info) >= 2**15
         case layers.Convolution() if not all(tensor.is_constant for tensor in layer.inputs[1:]):

@@ -62,7 +62,6 @@ def test_every_float16_is_widened_exactly(fast_engine):
         cases.pointwise_convolution,
         cases.convolution,
         cases.depthwise_convolution,
-        cases.transpose_convolution,
         cases.fully_connected,
         cases.batch_mat_mul,
         cases.pooling,
@@ -80,6 +79,32 @@ def test_one_value_reaches_the_same_outputs(case, value):
         d.output(case(d))
         d.inputs["x0"].flat[d.between(0, d.inputs["x0"].size - 1)] = value
         cases.check(d, threads=[1])
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize(
+    ("layer", "channels", "outputs", "zoom"),
+    [
+        (layers.TransposeConvolution((2, 2), ((0, 1), (0, 1))), 8, 8, 2),
+        (layers.Convolution(padding=((1, 1), (1, 1))), 32, 32, 1),
+        (layers.Convolution(padding=((1, 1), (1, 1))), 3, 3, 1),
+    ],
+    ids=["transposed", "winograd", "merged pixels"],
+)
+def test_kernels_that_compute_pixels_together_spread_nan_only_among_them(
+    fast_engine, layer, channels, outputs, zoom, value
+):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (1, 64, 64, channels)).astype(np.float32)
+    x[0, 30, 30, 0] = value
+    network = one_layer(
+        layer, TensorInfo(x.shape), rng.uniform(-0.1, 0.1, (outputs, 3, 3, channels)).astype(np.float32)
+    )
+    got, expected = load_network(network, fast_engine).run(x)["y"], network.evaluate({"x0": x})["y"]
+    spoilt = ~np.isfinite(got)
+    assert spoilt[~np.isfinite(expected)].all()
+    assert np.abs(np.argwhere(spoilt)[:, 1:3] / zoom - 30).max() <= 16
+    np.testing.assert_allclose(got[~spoilt], expected[~spoilt], atol=1e-5)
 
 
 @pytest.mark.parametrize(("function", "low"), [("sigmoid", 0), ("tanh", -1)])

@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Concat
 from ulna.layers.base import Movement
+from ulna.records import frozen
 
 ARENA = 0
 #: Buffers start on a cache line, so that no full-width vector access straddles two.
 ALIGNMENT = 64
 
 
-@dataclass(frozen=True)
+@frozen
 class Block:
     """A stretch of the arena, and the first and last of the plan's layers that use it."""
 
@@ -25,7 +25,7 @@ class Block:
     last: int
 
 
-@dataclass(frozen=True)
+@frozen
 class MemoryPlan:
     """The slot table is the arena, the inputs, the variables, and then the network's results."""
 

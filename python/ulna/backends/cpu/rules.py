@@ -11,7 +11,7 @@ from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Descriptor
 from ulna.records import frozen
-from ulna.tensor import TensorInfo
+from ulna.tensor import DType, TensorInfo
 
 D = TypeVar("D", bound=Descriptor)
 T = TypeVar("T")
@@ -24,6 +24,11 @@ class Declined(Exception):  # noqa: N818
 def accept_if(condition: object, reason: str) -> None:
     if not condition:
         raise Declined(reason)
+
+
+def accept_types(condition: object, *dtypes: DType) -> None:
+    if not condition:
+        raise Declined(f"there is no kernel for {' with '.join(map(str, dtypes))}")
 
 
 @frozen

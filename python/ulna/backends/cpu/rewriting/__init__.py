@@ -9,14 +9,21 @@ from ulna.backends.cpu.rewriting.signedness import unify_signedness
 from ulna.backends.cpu.rewriting.tables import merge_tables
 from ulna.backends.cpu.rewriting.tails import fuse_tails
 from ulna.graph.builder import Builder
+from ulna.layers import BatchMatMul, Concat, IntegerMatMul, StridedSlice, Transpose
 
 
 def rewrite(network: Builder, context: LoadContext) -> None:
-    fuse_dynamic_products(network)
-    absorb_transposes(network)
+    layers = network.layers
+    kinds = {type(layer.descriptor) for layer in layers}
+    if IntegerMatMul in kinds:
+        fuse_dynamic_products(network)
     inline_expansions(network, context)
-    unify_signedness(network, context)
-    merge_tables(network)
-    gather_channels(network)
+    if BatchMatMul in kinds and Transpose in kinds:
+        absorb_transposes(network)
+    if any(layer.output.quantization for layer in layers):
+        unify_signedness(network, context)
+        merge_tables(network)
+    if kinds & {Concat, StridedSlice, Transpose}:
+        gather_channels(network)
     fuse_tails(network)
     form_chains(network, context)

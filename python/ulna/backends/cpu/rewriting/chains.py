@@ -1,7 +1,6 @@
 """Joins runs of image layers into chains, which compute a few rows at a time so that inner tensors stay in L2."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from ulna.backends.context import LoadContext
@@ -15,6 +14,7 @@ from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Descriptor, Pooling, Resize
 from ulna.layers.base import Infos
 from ulna.layers.weighted import Sliding
+from ulna.records import frozen
 from ulna.tensor import TensorInfo
 
 _ROW_STEPS = {
@@ -41,11 +41,11 @@ _LEAST_ROWS = 8
 _SPILLED_BYTES_PER_CYCLE = 12
 _COPIED_BYTES_PER_CYCLE = 32
 _CYCLES_PER_CALL = 300
-_CYCLES_PER_MEETING = 1500
+_CYCLES_PER_MEETING = 5000
 _L2_SHARE = 0.5
 
 
-@dataclass(frozen=True)
+@frozen
 class _Link:
     """A layer that can be in a chain."""
 
@@ -59,7 +59,7 @@ class _Link:
     cycles: float
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Chain(Descriptor):
     links: tuple[_Link, ...]
     #: The links' inputs in turn, numbered as cpp/steps/chain.cpp has it.
@@ -95,10 +95,11 @@ def _chain(chain: Chain, site: Site) -> Plan:
 
 def _link(layer: Layer, context: LoadContext) -> _Link | None:
     y = layer.output
-    if layer.backend != BACKEND_ID or y.rank < 3 or y.shape[0] * y.shape[1] < _LEAST_ROWS or layer.inputs[:1] == []:
+    is_image = bool(layer.inputs) and layer.inputs[0].rank == 4 and y.rank >= 3
+    if layer.backend != BACKEND_ID or not is_image or y.shape[0] * y.shape[1] < _LEAST_ROWS:
         return None
     recipe = plan_layer(layer.descriptor, Site.of(layer, context))
-    if not isinstance(recipe, Recipe) or recipe.step not in _ROW_STEPS or layer.inputs[0].rank != 4:
+    if not isinstance(recipe, Recipe) or recipe.step not in _ROW_STEPS:
         return None
     reads = list(step_operands(layer, recipe)[:-1])
     if len(reads) > _MOST_INPUTS or (recipe.step == "concat" and layer.inputs[0].shape[:2] != y.shape[:2]):
@@ -134,6 +135,13 @@ class _Planner:
         share = tensor.info.nbytes / self._threads
         return float(share / _SPILLED_BYTES_PER_CYCLE * min(1.0, max(0.0, 2 * share / self._budget - 1)))
 
+    def _may_be_inside(self, link: _Link, later: list[_Link]) -> bool:
+        """Whether only the later links need this one's output, and a chain of them all could be worth trying."""
+        y, layers = link.layer.output, [other.layer for other in later]
+        if self._network.is_result(y) or not all(reader in layers for reader in y.consumers):
+            return False
+        return self._threads > 1 or any(4 * other.layer.output.info.nbytes > self._budget for other in (link, *later))
+
     def plan(self, links: list[_Link]) -> tuple[float, int]:
         """The cycles that running these layers as one adds to their arithmetic, and its rows per strip."""
         last, bands = links[-1], self._bands(links)
@@ -148,8 +156,6 @@ class _Planner:
         for link in reversed(links):
             y = link.layer.output
             if link is not last:
-                if y not in twice or self._network.is_result(y) or not members.issuperset(y.consumers):
-                    return math.inf, 0
                 per_row += y.info.nbytes / last.rows
                 fixed += kept[y] * y.info.nbytes / link.rows
             cycles += link.cycles * twice[y] / link.rows * (bands - 1) / bands
@@ -173,10 +179,12 @@ class _Planner:
         """The cheapest way to cut a run of layers into chains."""
         best: list[tuple[float, int]] = [(0.0, 0)]
         for end in range(1, len(links) + 1):
-            starts = range(end - 1, max(0, end - _MOST_LAYERS) - 1, -1)
-            best.append(
-                min(((best[start][0] + self.plan(links[start:end])[0], start) for start in starts), key=lambda c: c[0])
-            )
+            choices = []
+            for start in range(end - 1, max(0, end - _MOST_LAYERS) - 1, -1):
+                if start < end - 1 and not self._may_be_inside(links[start], links[start + 1 : end]):
+                    break
+                choices.append((best[start][0] + self.plan(links[start:end])[0], start))
+            best.append(min(choices, key=lambda choice: choice[0]))
         chains, end = [], len(links)
         while end:
             chains.append(links[best[end][1] : end])

@@ -1,7 +1,6 @@
 """Computes joins, shuffles and splits of channels in one pass, straight from the tensors that they started from."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Concat, Descriptor, Reshape, StridedSlice, Transpose
 from ulna.layers.base import Infos, Movement
+from ulna.records import frozen
 from ulna.tensor import Array, Shape, TensorInfo
 
 # The kernel moves 16 bytes at a time, and gains nothing on a handful of pixels.
@@ -21,7 +21,7 @@ _MOST_SOURCES = 4
 _SOURCE_SHIFT = 32
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ChannelGather(Descriptor):
     """Channel c of each pixel is channel `channels[c]` of the same pixel of input `sources[c]`."""
 
@@ -52,7 +52,7 @@ def _channel_gather(layer: ChannelGather, site: Site) -> Plan:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class _Origins:
     """Where each element of a pixel came from, as the source's number << _SOURCE_SHIFT | its channel."""
 
@@ -104,7 +104,7 @@ def gather_channels(network: Builder) -> None:
         number = sources.setdefault(x, len(sources))
         return _Origins(x.info.size // x.shape[-1], number << _SOURCE_SHIFT | np.arange(x.shape[-1]))
 
-    for layer, descriptor in own_layers(network, Movement):  # type: ignore[type-abstract]
+    for layer, descriptor in own_layers(network, Movement):
         if isinstance(descriptor, _FOLLOWED) and layer.output.info.size:
             origins = [found for x in layer.inputs if (found := origins_of(x))]
             if len(origins) == len(layer.inputs) and (result := _follow(layer, origins)):

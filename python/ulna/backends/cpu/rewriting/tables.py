@@ -31,7 +31,7 @@ def _apply(layer: Layer, values: Array) -> Array:
 
 
 def merge_tables(network: Builder) -> None:
-    for layer, descriptor in own_layers(network, Descriptor):  # type: ignore[type-abstract]
+    for layer, descriptor in own_layers(network, Descriptor):
         if isinstance(descriptor, Table) or (x := _argument(layer)) is None:
             continue
         run = [layer]

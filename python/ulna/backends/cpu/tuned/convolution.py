@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from ulna.layers.base import Infos
 from ulna.layers.numerics import centred, decode
 from ulna.layers.weighted import Weighted
 from ulna.layers.window import Window
+from ulna.records import frozen
 from ulna.tensor import Array, DataType, Shape, TensorInfo
 
 _POINTWISE = Window((1, 1), (1, 1), ((0, 0), (0, 0)), (1, 1))
@@ -33,7 +34,7 @@ _UNITS_PER_FINISHED_VECTOR = 6
 _UNITS_PER_BROADCAST = 0.2
 
 
-@dataclass(frozen=True)
+@frozen
 class IntegerSums(FullyConnected):
     """A quantised FullyConnected that stops at its exact int32 sums."""
 
@@ -72,7 +73,7 @@ def constants_of(site: Site) -> list[Any]:
     return [site.constant(index, "the weights and bias") for index in range(1, len(site.inputs))]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Layout:
     """The matrix that a layer's weights become."""
 
@@ -193,9 +194,9 @@ def _pack_integers(layer: Weighted, site: Site, layout: _Layout, traits: IsaTrai
     sum_factor = 0 if fits_int8(values) else middle - weights.quantization.zero_points[0]
     shifted = values - sum_factor if sum_factor else values
     if traits.has_dot_bytes and x.dtype.itemsize == 1 and fits_int8(shifted):
-        staged, product, stored = IntegerInput.for_bytes(x, traits), "bytes", shifted.astype(np.int8)
+        staged, product, stored = IntegerInput.for_bytes(x, traits), "bytes", shifted.astype(np.int8, copy=False)
     else:
-        staged, product, stored, sum_factor = IntegerInput.for_words(x), "words", values, 0
+        staged, product, stored, sum_factor = IntegerInput.for_words(x), "words", values.astype(np.int16, copy=False), 0
     arguments = {
         **staged.arguments(),
         "product": product,

@@ -59,7 +59,7 @@ def _pack_integers(layer: DepthwiseConvolution, site: Site, phases: int, traits:
         staged, stored = IntegerInput.for_bytes(x, traits), values.astype(np.int8)
         order = 16 * (lane // 4) + 4 * vector + lane % 4
     else:
-        staged, stored = IntegerInput.for_words(x), values
+        staged, stored = IntegerInput.for_words(x), values.astype(np.int16)
         order = vector // 2 * 2 * traits.lanes + 8 * (lane // 4) + 4 * (vector % 2) + lane % 4
 
     height = window.kernel[0] if _slides(window) else 1

@@ -1,13 +1,12 @@
 """The layers around a dynamically quantised matrix product."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from ulna.backends.cpu.rules import Plan, Recipe, Site, rule
 from ulna.layers import Descriptor, DynamicQuantize
 from ulna.layers.base import Infos
 from ulna.layers.numerics import centred
+from ulna.records import frozen
 from ulna.tensor import Array, TensorInfo
 
 
@@ -16,7 +15,7 @@ def _dynamic_quantize(layer: DynamicQuantize, site: Site) -> Plan:
     return Recipe("dynamic_quantize", lambda: {"count": site.inputs[0].size})
 
 
-@dataclass(frozen=True)
+@frozen
 class Rescale(Descriptor):
     """Turns IntegerSums that ignored their input's zero point into floats.
 

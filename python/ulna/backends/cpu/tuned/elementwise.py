@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ulna.backends.cpu.rules import Declined, Expansion, Plan, Recipe, Site, accept_if, rule
+from ulna.backends.cpu.rules import Expansion, Plan, Recipe, Site, accept_if, accept_types, rule
 from ulna.backends.cpu.tuned.integer_products import STORED_TYPES
 from ulna.backends.cpu.tuned.movement import row_axes
 from ulna.graph.builder import Builder
@@ -24,6 +23,7 @@ from ulna.layers import (
 )
 from ulna.layers.base import Infos
 from ulna.layers.numerics import every_value, stored_bounds
+from ulna.records import frozen
 from ulna.tensor import Array, DataType, Quantization, Shape, TensorInfo
 
 _VECTOR_UNARY = {"abs", "neg", "exp", "log", "sqrt", "rsqrt", "reciprocal", "erf"}
@@ -33,8 +33,7 @@ _VECTOR_BINARY = {_B.ADD, _B.SUB, _B.MUL, _B.DIV, _B.MAXIMUM, _B.MINIMUM, _B.SQU
 
 def accept_float32(*infos: TensorInfo) -> None:
     for info in infos:
-        if info.dtype != DataType.FLOAT32:
-            raise Declined(f"there is no kernel for {info.dtype}")
+        accept_types(info.dtype == DataType.FLOAT32, info.dtype)
 
 
 def _rows(shape: Shape) -> dict[str, int]:
@@ -42,7 +41,7 @@ def _rows(shape: Shape) -> dict[str, int]:
     return {"rows": math.prod(shape[:split]), "row_elements": math.prod(shape[split:])}
 
 
-@dataclass(frozen=True)
+@frozen
 class Table(Descriptor):
     """Any function from 8 or 16 bits to 8 or 16 bits, as its outputs in the order of the input's bit patterns."""
 
@@ -74,7 +73,7 @@ def byte_table(layer: Descriptor, x: TensorInfo, y: TensorInfo, site: Site) -> A
 @rule(Activation, ElementwiseUnary, Quantize, Table)
 def _table(layer: Descriptor, site: Site) -> Plan:
     (x,), (y,) = site.inputs, site.outputs
-    accept_if(is_table(layer, x, y), f"there is no kernel for {x.dtype}")
+    accept_types(is_table(layer, x, y), x.dtype)
     sizes = {"from_size": x.dtype.itemsize, "to_size": y.dtype.itemsize}
     return Recipe("table", lambda: {**_rows(x.shape), **sizes, "table": byte_table(layer, x, y, site)})
 
@@ -105,7 +104,7 @@ def _affine(layer: Descriptor, site: Site) -> Plan:
     if stored.dtype == DataType.FLOAT16:
         return Recipe("widen_halves", lambda: _rows(x.shape))
     quantization = stored.quantization
-    accept_if(stored.dtype in STORED_TYPES, f"there is no kernel for {stored.dtype}")
+    accept_types(stored.dtype in STORED_TYPES, stored.dtype)
     assert quantization
     return Recipe(
         "affine",
@@ -171,7 +170,7 @@ def _binary(layer: ElementwiseBinary, site: Site) -> Plan:
 
     accept_if(layer.operation is not _B.DIV, "quantised division has no integer formula")
     same_size = all(x.dtype in STORED_TYPES and x.dtype.itemsize == y.dtype.itemsize for x in (*inputs, y))
-    accept_if(same_size, f"there is no kernel from {inputs[0].dtype} and {inputs[1].dtype} to {y.dtype}")
+    accept_types(same_size, *(x.dtype for x in (*inputs, y)))
     if all(x.dtype == y.dtype for x in inputs):
         return Recipe("binary", lambda: {**_broadcast_layout(inputs, y.shape), **quantized_binary(layer, inputs, y)})
 

@@ -1,7 +1,7 @@
 """A convolution together with the layers that are computed as part of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from ulna.layers import NO_CLAMP, Activation, ActivationFunction, Descriptor, El
 from ulna.layers.base import Infos
 from ulna.layers.numerics import Clamp, decode
 from ulna.layers.weighted import Weighted
+from ulna.records import frozen
 from ulna.tensor import TensorInfo
 
 
-@dataclass(frozen=True)
+@frozen
 class FloatTail:
     """Applied in this order: the residual if it is not `residual_last`; one of `clamp`, `slopes` and `activation`; the
     residual if it is."""
@@ -57,7 +58,7 @@ class FloatTail:
         return {"epilogue": epilogue, "then_function": then}
 
 
-@dataclass(frozen=True)
+@frozen
 class IntegerTail:
     """Applied to the requantised result, in this order, with every rounding that the separate layers would have."""
 
@@ -82,7 +83,7 @@ class IntegerTail:
         return arguments
 
 
-@dataclass(frozen=True)
+@frozen
 class Fused(Descriptor):
     """Inputs: those of `core`, then the residual if the tail has one."""
 
@@ -103,7 +104,7 @@ class Fused(Descriptor):
         return self.core.multiply_adds(inputs, outputs)
 
 
-@dataclass(frozen=True)
+@frozen
 class Ending:
     """What follows a weighted layer's sums, whether or not anything was fused into it."""
 

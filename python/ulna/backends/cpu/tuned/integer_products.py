@@ -1,30 +1,23 @@
 """How a quantised convolution's exact sums are formed on each instruction set, and brought back to 8 or 16 bits."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ulna.backends.cpu.rules import Site, accept_if
+from ulna.backends.cpu.rules import Site, accept_if, accept_types
 from ulna.backends.cpu.tuned.packing import IsaTraits
 from ulna.layers.numerics import Clamp, round_steps, scaled, stored_bounds
 from ulna.layers.weighted import Weighted
-from ulna.tensor import Array, DataType, TensorInfo, integer_range
+from ulna.records import frozen
+from ulna.tensor import Array, DataType, TensorInfo, largest_magnitude
 
 STORED_TYPES = (DataType.UINT8, DataType.INT8, DataType.INT16)
 
 
-def _reach(info: TensorInfo) -> int:
-    """The largest magnitude that a value less its zero point can have."""
-    assert info.quantization
-    low, high = integer_range(info.dtype)
-    return max(high - min(info.quantization.zero_points), max(info.quantization.zero_points) - low)
-
-
 def accept_integer_types(layer: Weighted, site: Site) -> None:
     x, weights = site.inputs[:2]
-    accept_if(x.dtype in STORED_TYPES, f"there is no kernel for {x.dtype}")
-    accept_if(weights.dtype.itemsize == 1, f"there is no kernel for {weights.dtype} weights")
+    accept_types(x.dtype in STORED_TYPES, x.dtype)
+    accept_types(weights.dtype.itemsize == 1, x.dtype, weights.dtype)
     if _may_overflow(layer, site):
         centred_weights(layer, site)
 
@@ -36,18 +29,22 @@ def _bias(site: Site) -> Array:
 def _may_overflow(layer: Weighted, site: Site) -> bool:
     x, weights = site.inputs[:2]
     terms = weights.size // weights.shape[layer.channel_axis]
-    return bool(terms * _reach(weights) * _reach(x) + np.abs(_bias(site).astype(np.float64)).max() >= 2**31)
+    return bool(
+        terms * largest_magnitude(weights) * largest_magnitude(x) + np.abs(_bias(site).astype(np.float64)).max()
+        >= 2**31
+    )
 
 
 def centred_weights(layer: Weighted, site: Site) -> Array:
-    """[outputs, everything else], less their zero points. Raises Declined if a sum could overflow 32 bits."""
+    """[outputs, the rest] less their zero points, as int8 or int16. Raises Declined if an int32 sum could overflow."""
     weights, (y,) = site.constant(1, "the weights"), site.outputs
     assert weights.quantization
-    values = np.moveaxis(weights.value, layer.channel_axis, 0).reshape(y.shape[-1], -1).astype(np.int16, order="C")
-    if any(weights.quantization.zero_points):
-        values -= np.array(weights.quantization.zero_points, np.int16)[:, None]
+    values = np.moveaxis(weights.value, layer.channel_axis, 0).reshape(y.shape[-1], -1)
+    if values.dtype == np.uint8 or any(weights.quantization.zero_points):
+        values = values - np.array(weights.quantization.zero_points, np.int16)[:, None]
     if _may_overflow(layer, site):
-        bias, reach = _bias(site), np.abs(values).sum(axis=1, dtype=np.int64) * _reach(site.inputs[0])
+        values = values.astype(np.int16)
+        bias, reach = _bias(site), np.abs(values).sum(axis=1, dtype=np.int64) * largest_magnitude(site.inputs[0])
         if y.quantization:
             # Quantisers give a pruned channel a tiny scale and a huge bias. Its result is the same whatever its sum.
             multipliers = layer.multipliers(site.inputs, y)
@@ -57,7 +54,7 @@ def centred_weights(layer: Weighted, site: Site) -> Array:
     return np.asarray(values)
 
 
-@dataclass(frozen=True)
+@frozen
 class IntegerInput:
     """How the input is staged for a product of bytes or of words."""
 
@@ -82,11 +79,13 @@ class IntegerInput:
 
     def folded_bias(self, site: Site, centred: Array) -> Array:
         """The bias less the zero point's part of each sum. It may wrap, as the sums then wrap back."""
-        return np.asarray(_bias(site) - self.zero_point * centred.sum(axis=1, dtype=np.int64)).astype(np.int32)
+        return np.asarray(_bias(site) - self.zero_point * centred.sum(axis=1, dtype=np.int32).astype(np.int64)).astype(
+            np.int32
+        )
 
 
 def fits_int8(values: Array) -> bool:
-    return bool(values.min() >= -128 and values.max() <= 127)
+    return values.dtype == np.int8 or bool(values.min() >= -128 and values.max() <= 127)
 
 
 def requantization(y: TensorInfo, clamp: Clamp, multipliers: Array) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,19 +16,25 @@ from ulna.layers import (
     BatchMatMul,
     BinaryOperation,
     Cast,
+    Dequantize,
     Descriptor,
     FullyConnected,
     IntegerMatMul,
+    Quantize,
     Reduce,
     ReduceOperation,
     Reinterpret,
+    Rounding,
 )
 from ulna.layers.base import Infos
-from ulna.layers.numerics import NO_CLAMP
+from ulna.layers.numerics import NO_CLAMP, multiplier
+from ulna.records import frozen
 from ulna.tensor import DataType, Quantization, Shape, TensorInfo
 
+_EXACT_TERMS = 2**24 // 255**2 // 16 * 16
 
-@dataclass(frozen=True)
+
+@frozen
 class TransposedMatMul(Descriptor):
     """A float BatchMatMul with a Transpose before each input and after its output."""
 
@@ -98,6 +103,30 @@ def _batch_matmul(layer: BatchMatMul, site: Site) -> Plan:
 
         return Expansion(with_weights).accepted(site)
     return _transposed_matmul(TransposedMatMul(*(tuple(range(x.rank)) for x in (a, b, y))), site)
+
+
+@rule(BatchMatMul)
+def _quantized_matmul(layer: BatchMatMul, site: Site) -> Plan:
+    """8-bit matrices that are both computed. Their sums are exact in float32 for up to 256 terms at a time."""
+    (a, b), (y,) = site.inputs, site.outputs
+    accept_if(a.quantization and a.size and a.dtype.itemsize == b.dtype.itemsize == 1, "")
+    depth = a.shape[-1]
+    accept_if(depth * 255 * 255 < 2**31, "its sums could overflow 32 bits")
+
+    def build(builder: Builder, inputs: list[Tensor]) -> Tensor:
+        in_steps = (builder.add(Reinterpret(x.dtype, Quantization(1, x.info.zero_point)), x) for x in inputs)
+        left, right = (builder.add(Dequantize(), x) for x in in_steps)
+        spans = (range(start, min(depth, start + _EXACT_TERMS)) for start in range(0, depth, _EXACT_TERMS))
+        sums, *others = (builder.add(layer, builder.slice(left, {-1: k}), builder.slice(right, {-2: k})) for k in spans)
+        if others:
+            parts = (builder.add(Cast(DataType.INT32), part) for part in (sums, *others))
+            total = functools.reduce(functools.partial(builder.binary, BinaryOperation.ADD), parts)
+            sums = builder.add(Cast(DataType.FLOAT32), total)
+        steps = builder.binary(BinaryOperation.MUL, sums, float(multiplier(a.scale * b.scale / y.scale)))
+        rounded = builder.add(Quantize(y.dtype, Quantization(1, y.zero_point), Rounding.HALF_EVEN), steps)
+        return builder.add(Reinterpret(y.dtype, y.quantization), rounded)
+
+    return Expansion(build).accepted(site)
 
 
 @rule(FullyConnected)

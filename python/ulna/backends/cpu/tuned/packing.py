@@ -2,13 +2,13 @@
 
 import functools
 import math
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ulna import _native
 from ulna.backends.handles import aligned_bytes
+from ulna.records import frozen
 from ulna.tensor import Array, Shape
 
 
@@ -26,7 +26,7 @@ def isa_traits(isa: str) -> IsaTraits:
     return IsaTraits(*_native.isa_traits(isa))
 
 
-@dataclass(frozen=True)
+@frozen
 class Packed:
     """A layer's constants as its step's arguments."""
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from ulna.backends.cpu.rules import Expansion, Plan, Recipe, Site, accept_if, rule
+from ulna.backends.cpu.rules import Expansion, Plan, Recipe, Site, accept_if, accept_types, rule
 from ulna.backends.cpu.tuned.convolution import accept_window, window_arguments
 from ulna.backends.cpu.tuned.integer_products import STORED_TYPES
 from ulna.backends.cpu.tuned.movement import remap
@@ -16,10 +16,8 @@ from ulna.tensor import DataType, Shape, TensorInfo
 
 
 def accept_real(x: TensorInfo, y: TensorInfo) -> None:
-    accept_if(
-        x.dtype == DataType.FLOAT32 or (x.dtype in STORED_TYPES and x.quantization), f"there is no kernel for {x.dtype}"
-    )
-    accept_if(x.dtype == y.dtype, f"there is no kernel from {x.dtype} to {y.dtype}")
+    accept_types(x.dtype == DataType.FLOAT32 or (x.dtype in STORED_TYPES and x.quantization), x.dtype)
+    accept_types(x.dtype == y.dtype, x.dtype, y.dtype)
     accept_if(x.size, "its input is empty")
 
 
@@ -90,7 +88,7 @@ def _resize(layer: Resize, site: Site) -> Plan:
     if layer.method is not ResizeMethod.LINEAR or all(x.shape[axis] == 1 for axis in axes):
         if (x.dtype, x.quantization) == (y.dtype, y.quantization):
             return remap(x, y, lambda axis, size: layer.samples(axis, size)[0])
-        accept_if(x.dtype in STORED_TYPES and y.dtype in STORED_TYPES, f"there is no kernel for {x.dtype}")
+        accept_types(x.dtype in STORED_TYPES and y.dtype in STORED_TYPES, x.dtype)
         return then_requantized(layer, y)
 
     accept_real(x, y)

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from ulna.backends.cpu.rules import Expansion, Plan, Recipe, Site, accept_if, rule
+from ulna.backends.cpu.rules import Expansion, Plan, Recipe, Site, accept_if, accept_types, rule
 from ulna.backends.cpu.tuned.elementwise import accept_float32, with_type
 from ulna.backends.cpu.tuned.integer_products import STORED_TYPES
 from ulna.backends.cpu.tuned.movement import row_axes
@@ -24,6 +24,7 @@ from ulna.layers import (
 )
 from ulna.layers.base import Infos, normalize_axes
 from ulna.layers.numerics import Clamp, multiplier
+from ulna.records import frozen
 from ulna.tensor import DataType, Shape, TensorInfo
 
 
@@ -69,7 +70,7 @@ def _reduce(layer: Reduce, site: Site) -> Plan:
 @rule(ArgMinMax)
 def _arg_extreme(layer: ArgMinMax, site: Site) -> Plan:
     (x,), (y,) = site.inputs, site.outputs
-    accept_if(x.dtype == DataType.FLOAT32 or x.dtype in STORED_TYPES, f"there is no kernel for {x.dtype}")
+    accept_types(x.dtype == DataType.FLOAT32 or x.dtype in STORED_TYPES, x.dtype)
     accept_if(y.dtype.itemsize >= 4 and not layer.last, "it has no vector kernel")
     slabs = _slabs(x.shape, [layer.axis])
     assert slabs
@@ -110,7 +111,7 @@ def _softmax(layer: Softmax, site: Site) -> Plan:
     return Expansion(build)
 
 
-@dataclass(frozen=True)
+@frozen
 class ColumnStatistics(Descriptor):
     """For x as [outer, length, inner]: the multiplier and the addend that normalise each column."""
 
@@ -125,7 +126,7 @@ class ColumnStatistics(Descriptor):
         return [TensorInfo((self.outer, 2, self.inner))]
 
 
-@dataclass(frozen=True)
+@frozen
 class ChannelAffine(Descriptor):
     """Applies ColumnStatistics. Apart from them it works row by row, and so can join the layers after it in a chain."""
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ulna.backends.cpu.rules import Expansion, Plan, Site, accept_if, rule
+from ulna.backends.cpu.rules import Expansion, Plan, Site, accept_if, accept_types, rule
 from ulna.backends.cpu.tuned.convolution import IntegerSums, accept_window, constants_of, gemm_recipe
 from ulna.backends.cpu.tuned.depthwise import depthwise_recipe
 from ulna.backends.cpu.tuned.elementwise import accept_float32
@@ -40,7 +40,7 @@ def _accept(layer: Weighted, site: Site) -> None:
     if not x.quantization:
         accept_float32(x)
         return
-    accept_if(y.dtype in STORED_TYPES or isinstance(layer, IntegerSums), f"there is no kernel for {y.dtype}")
+    accept_types(y.dtype in STORED_TYPES or isinstance(layer, IntegerSums), y.dtype)
     accept_integer_types(layer, site)
 
 
