@@ -80,7 +80,8 @@ void bind(py::module_& module) {
 
   module.def("isa_traits", [](const std::string& isa) {
     const IsaTraits& traits = kernels_for<IsaTraits>(supported_isa(isa));
-    return py::make_tuple(traits.lanes, traits.panel_vectors, traits.has_dot_bytes, traits.dot_bytes_is_signed);
+    return py::make_tuple(traits.lanes, traits.panel_vectors, traits.has_dot_bytes, traits.dot_bytes_is_signed,
+                          traits.splits_words, traits.pairs_depth);
   });
 
   py::class_<Step, std::shared_ptr<Step>>(module, "Step")

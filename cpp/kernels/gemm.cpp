@@ -5,12 +5,13 @@ namespace {
 
 struct Floats {
   using Sum = F32;
-  static constexpr size_t kWeightBytes = kVectorBytes, kMostPixels = 8;
+  static constexpr size_t kWeightBytes = kVectorBytes, kMostPixels = 8, kParts = 1;
+  static constexpr bool kInPairs = false;
 
   ULNA_INLINE explicit Floats(const Gemm&) {}
   ULNA_INLINE static F32 weights(const std::byte* from) { return load<F32>(from); }
-  ULNA_INLINE static F32 broadcast(const std::byte* from) { return splat(load<float>(from)); }
-  ULNA_INLINE static F32 multiply_add(F32 sum, F32 input, F32 weights) { return fma(input, weights, sum); }
+  ULNA_INLINE static auto broadcast(const std::byte* from) { return load_broadcast<float>(from); }
+  ULNA_INLINE static F32 multiply_add(F32 sum, auto input, F32 weights, size_t) { return fma(input, weights, sum); }
   ULNA_INLINE static F32 add(F32 a, F32 b) { return a + b; }
 
   template <size_t kPixels, size_t kVectors>

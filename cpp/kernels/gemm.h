@@ -30,7 +30,7 @@ struct Gemm {
   const uint32_t* depth_offsets;
   size_t depth;
 
-  const std::byte* weights;  // [panel][k][vector][lane]
+  const std::byte* weights;  // [panel][k][vector][lane], but see IsaTraits
   Panels panels;
   size_t channels;
   const void* bias;  // float or int32; like the scales, padded to whole vectors

@@ -3,6 +3,7 @@
 
 #include "kernels/epilogue_inl.h"
 #include "kernels/gemm.h"
+#include "kernels/matrices_inl.h"
 
 namespace ulna::ULNA_ISA {
 
@@ -21,7 +22,8 @@ struct Panel {
 };
 
 // `Product` has: Sum, the vector type; kWeightBytes, for each vector of weights; start(gemm, panel, pixel, sums);
-// weights(address); multiply_add(sum, input address, weights); and finish(gemm, panel, pixel, sums).
+// weights(address); broadcast(address); multiply_add(sum, input, weights, part), for each of kParts parts; kInPairs, to
+// use matrices_inl.h; and finish(gemm, panel, pixel, sums).
 template <class Product, size_t kPixels, size_t kVectors, bool kPrefetch = false>
 __attribute__((noinline)) void multiply_tiles(const Gemm& gemm, const Panel& panel, size_t pixel, size_t end) {
   using Sum = typename Product::Sum;
@@ -47,16 +49,25 @@ __attribute__((noinline)) void multiply_tiles(const Gemm& gemm, const Panel& pan
       ULNA_UNROLL
       for (size_t v = 0; v < kVectors; ++v) row[v] = Product::weights(weights + v * Product::kWeightBytes);
       weights += kVectors * Product::kWeightBytes;
+      decltype(Product::broadcast(nullptr)) units[kPixels];
       ULNA_UNROLL
-      for (size_t p = 0; p < kPixels; ++p) {
-        const Sum input = Product::broadcast(inputs[p] + offset);
+      for (size_t next = 0; next < kPixels + kLoadsAhead; ++next) {
+        if (next < kPixels) units[next] = Product::broadcast(inputs[next] + offset);
+        const size_t p = next - kLoadsAhead;
+        if (p >= kPixels) continue;
         ULNA_UNROLL
-        for (size_t v = 0; v < kVectors; ++v) chain[p][v] = Product::multiply_add(chain[p][v], input, row[v]);
+        for (size_t i = 0; i < Product::kParts * kVectors; ++i) {
+          Sum& sum = chain[p][i % kVectors];
+          sum = Product::multiply_add(sum, units[p], row[i % kVectors], i / kVectors);
+        }
       }
     };
 
     const uint32_t *offset = gemm.depth_offsets, *const last = offset + gemm.depth;
-    if constexpr (kChains > 1) {
+    if constexpr (Product::kInPairs) {
+      accumulate_pairs(sums[0], inputs, weights, offset, gemm.depth / 2);
+      if (gemm.depth % 2) accumulate(sums[0], last[-1]);
+    } else if constexpr (kChains > 1) {
       ULNA_UNROLL
       for (size_t i = kPixels * kVectors; i < kChains * kPixels * kVectors; ++i) {
         sums[i / (kPixels * kVectors)][i / kVectors % kPixels][i % kVectors] = Sum{};
@@ -101,7 +112,7 @@ void multiply_panel(const Gemm& gemm, Panel panel) {
   constexpr size_t kPixels = lesser(Product::kMostPixels, tile_pixels(kVectors));
   const size_t tiles = gemm.pixels / kPixels;
   size_t pixel = tiles * kPixels;
-  if constexpr (kVectors + 1 >= kPanelVectors && kPixels > 4) {
+  if constexpr (kVectors + 1 >= kPanelVectors && kPixels > 4 && !Product::kInPairs) {
     if (panel.prefetch && tiles > 0) {
       panel.prefetch_step = lesser(kCacheLine, divide_up(kVectors * Product::kWeightBytes, 2 * tiles));
       multiply_tiles<Product, kPixels, kVectors, true>(gemm, panel, 0, pixel);

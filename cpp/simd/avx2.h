@@ -8,8 +8,8 @@
 
 namespace ulna::ULNA_ISA {
 
-inline constexpr size_t kRegisters = 16;
-inline constexpr bool kDotBytesIsSigned = false;
+inline constexpr size_t kRegisters = 16, kLoadsAhead = 0;
+inline constexpr bool kDotBytesIsSigned = false, kSplitsWords = false, kPairsDepth = false;
 
 ULNA_INLINE __m256i first_lanes(size_t count) {
   return (__m256i)(I32{0, 1, 2, 3, 4, 5, 6, 7} < static_cast<int32_t>(count));
@@ -33,6 +33,11 @@ ULNA_INLINE U8 load_low(const void* from) {
   if constexpr (bytes == 8) return (U8)_mm256_castsi128_si256(_mm_loadl_epi64(static_cast<const __m128i*>(from)));
   if constexpr (bytes == 16) return (U8)_mm256_castsi128_si256(load<__m128i>(from));
   return load<U8>(from);
+}
+
+template <class T>
+ULNA_INLINE auto load_broadcast(const void* from) {
+  return splat(load<T>(from));
 }
 
 template <class T>

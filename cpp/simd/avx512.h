@@ -14,8 +14,8 @@
 
 namespace ulna::ULNA_ISA {
 
-inline constexpr size_t kRegisters = 32;
-inline constexpr bool kDotBytesIsSigned = false;
+inline constexpr size_t kRegisters = 32, kLoadsAhead = 0;
+inline constexpr bool kDotBytesIsSigned = false, kSplitsWords = false, kPairsDepth = false;
 
 ULNA_INLINE uint64_t first_bits(size_t count) { return _bzhi_u64(~uint64_t{0}, static_cast<unsigned>(count)); }
 
@@ -37,6 +37,11 @@ ULNA_INLINE U8 load_low(const void* from) {
   if constexpr (bytes == 16) return (U8)_mm512_castsi128_si512(load<__m128i>(from));
   if constexpr (bytes == 32) return (U8)_mm512_castsi256_si512(load<__m256i>(from));
   return load<U8>(from);
+}
+
+template <class T>
+ULNA_INLINE auto load_broadcast(const void* from) {
+  return splat(load<T>(from));
 }
 
 template <class T>

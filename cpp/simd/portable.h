@@ -7,9 +7,16 @@
 namespace ulna::ULNA_ISA {
 
 inline constexpr size_t kRegisters = 16;
+// How many pixels early a GEMM tile loads its input, for cores that run instructions in order.
+inline constexpr size_t kLoadsAhead = 0;
 inline constexpr bool kHasDotBytes = false;
 // Whether `dot_bytes` reads its first operand as int8 rather than uint8.
 inline constexpr bool kDotBytesIsSigned = false;
+// Whether `dot_words` finds a lane's two values in the two halves of a vector rather than side by side. Such a set
+// also has `half_dot_words`.
+inline constexpr bool kSplitsWords = false;
+// Whether byte products take two steps of depth at once, with kernels/matrices_inl.h.
+inline constexpr bool kPairsDepth = false;
 
 // The first `count` 32-bit lanes, or bytes; `count` may be anything from 0 to all. The rest load as zero, and
 // their memory is not touched.
@@ -24,6 +31,12 @@ ULNA_INLINE U8 load_low(const void* from) {
   uint64_t halves[2] = {};
   __builtin_memcpy(halves, from, bytes);
   return (U8)Vector<uint64_t>{halves[0], halves[1]};
+}
+
+// One 4-byte value for all lanes, good only as the `a` of `fma`, `dot_words` or `dot_bytes`.
+template <class T>
+ULNA_INLINE auto load_broadcast(const void* from) {
+  return splat(load<T>(from));
 }
 
 // The first kLanes elements of type T, each widened to a lane; and the reverse, for values that fit T.

@@ -5,7 +5,7 @@ from ulna.tensor import Array, DType, Shape
 def instruction_sets() -> dict[str, bool]:
     """Those that were built, from slowest to fastest, and whether this CPU can run each."""
 
-def isa_traits(isa: str) -> tuple[int, int, bool, bool]: ...
+def isa_traits(isa: str) -> tuple[int, int, bool, bool, bool, bool]: ...
 
 class Step:
     scratch_bytes: int

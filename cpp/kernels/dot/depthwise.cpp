@@ -1,5 +1,7 @@
 #include "kernels/depthwise.h"
 
+#include <type_traits>
+
 #include "kernels/epilogue_inl.h"
 
 namespace ulna::ULNA_ISA {
@@ -30,12 +32,13 @@ struct ByteTaps {
 // Lane l of vector v holds element (v / 2) * kChunk / 2 + 8 * (l / 4) + 4 * (v % 2) + l % 4.
 struct WordTaps {
   static constexpr size_t kElementBytes = 2, kGroup = 2;
+  using Words = Vector<std::conditional_t<kSplitsWords, int64_t, int16_t>>;
 
   ULNA_INLINE static void interleave_taps(const std::byte* row, const size_t (&offsets)[kGroup], I32 (&lanes)[4]) {
     ULNA_UNROLL
     for (size_t half = 0; half < 2; ++half) {
-      const I16 a = in_register(load<I16>(row + offsets[0] + half * kVectorBytes));
-      const I16 b = in_register(load<I16>(row + offsets[1] + half * kVectorBytes));
+      const Words a = in_register(load<Words>(row + offsets[0] + half * kVectorBytes));
+      const Words b = in_register(load<Words>(row + offsets[1] + half * kVectorBytes));
       lanes[2 * half] = (I32)interleave<0>(a, b);
       lanes[2 * half + 1] = (I32)interleave<1>(a, b);
     }

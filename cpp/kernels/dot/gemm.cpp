@@ -20,17 +20,23 @@ ULNA_INLINE void store_part(std::byte* to, U8 bytes, size_t count) {
 template <bool kBytes>
 struct Integers {
   using Sum = I32;
-  static constexpr size_t kWeightBytes = kVectorBytes, kMostPixels = 8;
+  static constexpr size_t kWeightBytes = kVectorBytes, kMostPixels = 8, kParts = !kBytes && kSplitsWords ? 2 : 1;
+  static constexpr bool kInPairs = kBytes && kPairsDepth;
 
   ULNA_INLINE explicit Integers(const Gemm&) {}
   ULNA_INLINE static I32 weights(const std::byte* from) { return load<I32>(from); }
-  ULNA_INLINE static I32 broadcast(const std::byte* from) { return splat(load<int32_t>(from)); }
+  ULNA_INLINE static auto broadcast(const std::byte* from) { return load_broadcast<int32_t>(from); }
   // Partial sums may wrap. Python has checked that the whole one fits.
   ULNA_INLINE static I32 add(I32 a, I32 b) { return (I32)((U32)a + (U32)b); }
 
-  ULNA_INLINE static I32 multiply_add(I32 sum, I32 input, I32 weights) {
-    if constexpr (kBytes) return dot_bytes(sum, input, weights);
-    return dot_words(sum, input, weights);
+  ULNA_INLINE static I32 multiply_add(I32 sum, auto input, I32 weights, [[maybe_unused]] size_t part) {
+    if constexpr (kBytes) {
+      return dot_bytes(sum, input, weights);
+    } else if constexpr (kParts == 2) {
+      return half_dot_words(sum, input, weights, part);
+    } else {
+      return dot_words(sum, input, weights);
+    }
   }
 
   template <size_t kPixels, size_t kVectors>

@@ -4,7 +4,7 @@
 
 namespace ulna::ULNA_ISA {
 
-constexpr IsaTraits kTraits{{}, kLanes, kRegisters / 8, kHasDotBytes, kDotBytesIsSigned};
+constexpr IsaTraits kTraits{{}, kLanes, kRegisters / 8, kHasDotBytes, kDotBytesIsSigned, kSplitsWords, kPairsDepth};
 
 }  // namespace ulna::ULNA_ISA
 

@@ -10,7 +10,7 @@ import numpy as np
 from ulna.backends.cpu.rules import Recipe, Site, accept_if
 from ulna.backends.cpu.tuned.fused import Ending
 from ulna.backends.cpu.tuned.integer_products import IntegerInput, centred_weights, fits_int8, requantization
-from ulna.backends.cpu.tuned.packing import IsaTraits, Packed, as_units, isa_traits, padded, panels
+from ulna.backends.cpu.tuned.packing import IsaTraits, Packed, integer_panels, isa_traits, padded, panels
 from ulna.layers import Convolution, FullyConnected
 from ulna.layers.base import Infos
 from ulna.layers.numerics import centred, decode
@@ -201,7 +201,7 @@ def _pack_integers(layer: Weighted, site: Site, layout: _Layout, traits: IsaTrai
         **staged.arguments(),
         "product": product,
         "sum_factor": sum_factor,
-        "weights": panels(as_units(stored), traits),
+        "weights": integer_panels(stored, traits),
         "bias": layout.per_channel(staged.folded_bias(site, centred_values), traits.lanes),
     }
     if isinstance(layer, IntegerSums):

@@ -9,7 +9,7 @@ from ulna.backends.cpu.rules import Recipe, Site
 from ulna.backends.cpu.tuned.convolution import accept_window, constants_of, float_constant, window_arguments
 from ulna.backends.cpu.tuned.fused import Ending
 from ulna.backends.cpu.tuned.integer_products import IntegerInput, centred_weights, fits_int8, requantization
-from ulna.backends.cpu.tuned.packing import IsaTraits, Packed, aligned_empty, as_units, isa_traits, padded
+from ulna.backends.cpu.tuned.packing import IsaTraits, Packed, aligned_empty, as_units, isa_traits, padded, split_words
 from ulna.layers import DepthwiseConvolution
 from ulna.layers.window import Window
 
@@ -69,6 +69,8 @@ def _pack_integers(layer: DepthwiseConvolution, site: Site, phases: int, traits:
     elements = np.arange(phases)[:, None] * order.size + order.ravel()
     weights = aligned_empty((phases, len(table), order.size), np.int32)
     weights[...] = table[:, elements % channels].transpose(1, 0, 2)
+    if staged.size == 2 and traits.splits_words:
+        split_words(weights[:, 2:], traits.lanes)
     return Packed(
         {
             **staged.arguments(),

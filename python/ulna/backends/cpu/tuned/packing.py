@@ -19,6 +19,8 @@ class IsaTraits(NamedTuple):
     panel_vectors: int
     has_dot_bytes: bool
     dot_bytes_is_signed: bool
+    splits_words: bool
+    pairs_depth: bool
 
 
 @functools.cache
@@ -68,7 +70,7 @@ def panel_widths(outputs: int, traits: IsaTraits) -> list[int]:
     return [(vectors // count + (panel < vectors % count)) * traits.lanes for panel in range(count)]
 
 
-def panels(weights: Array, traits: IsaTraits) -> Array:
+def panels(weights: Array, traits: IsaTraits, pairs_depth: bool = False) -> Array:
     """[groups, outputs, depth] as [group][panel][depth][vector][lane]."""
     groups, outputs, depth = weights.shape
     packed = aligned_empty((groups, round_up(outputs, traits.lanes) * depth), weights.dtype)
@@ -78,6 +80,9 @@ def panels(weights: Array, traits: IsaTraits) -> Array:
         target = packed[:, first * depth : (first + width) * depth].reshape(groups, depth, width)
         target[..., : taken.shape[2]] = taken
         target[..., taken.shape[2] :] = 0
+        if pairs_depth:
+            even = target[:, : depth // 2 * 2]
+            even[...] = even.reshape(groups, depth // 2, 2, width).swapaxes(2, 3).reshape(even.shape)
         first += width
     return packed
 
@@ -86,3 +91,17 @@ def as_units(runs: Array) -> Array:
     """[..., runs, elements] of int8 or int16 as [..., units] of 4 bytes, with each run padded to whole units."""
     units = np.ascontiguousarray(padded(runs, 4 // runs.itemsize)).view(np.int32)
     return units.reshape(*runs.shape[:-2], -1)
+
+
+def split_words(units: Array, lanes: int) -> None:
+    """Reorders each vector of int16 pairs along the last axis, from [lane][2] to [2][lane]."""
+    words = units.view(np.int16)
+    words[...] = words.reshape(-1, lanes, 2).swapaxes(1, 2).reshape(words.shape)
+
+
+def integer_panels(runs: Array, traits: IsaTraits) -> Array:
+    """[groups, outputs, runs, elements] of int8 or int16, as the instruction set's product reads them."""
+    packed = panels(as_units(runs), traits, runs.itemsize == 1 and traits.pairs_depth)
+    if runs.itemsize == 2 and traits.splits_words:
+        split_words(packed, traits.lanes)
+    return packed
