@@ -39,5 +39,12 @@ LAYERS = Limit("ULNA_LAYER_LIMIT", 200_000, "layers")
 NESTING = Limit("ULNA_NESTING_LIMIT", 32, "levels")
 TRIPS = Limit("ULNA_TRIP_LIMIT", 1_000_000, "trips")
 
+
+def check_settings() -> None:
+    """So that a misspelt limit is not reported as a fault of the model that first meets it."""
+    for limit in (TENSOR, MEMORY, LAYERS, NESTING, TRIPS):
+        _ = limit.value
+
+
 #: Not adjustable: NumPy stops at 64, and some layers' meanings double the rank.
 MAX_RANK = 32

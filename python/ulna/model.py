@@ -7,13 +7,15 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ulna import limits
 from ulna.backends import LoadContext
-from ulna.errors import InvalidArgumentError, ModelError, out_of_memory
+from ulna.errors import InvalidArgumentError, ModelError
 from ulna.forking import fork_safe_lock
 from ulna.formats import ModelFile, parse, read
 from ulna.formats.source import Cut, KnownValues, Source, TensorSpec
 from ulna.optimizer import optimize_in_context
 from ulna.optimizer.placement import DEFAULT_BACKENDS, Placement, resolve_backends
+from ulna.preparation import collect_dropped, count_when_dropped, preparing
 from ulna.profiling import current_profiler
 from ulna.records import frozen
 from ulna.runtime import LoadedNetwork
@@ -38,12 +40,14 @@ def load(
     cores that this process may use, at most 8. `signature` picks one of a TFLite model's signatures. `fp16` lets
     GpuAcc store floats as float16.
     """
-    context = LoadContext(threads, fp16)
-    backend_ids = [backend.id for backend in resolve_backends(backends)]
-    source = parse(model, signature)
-    file = os.path.abspath(model) if isinstance(model, str | os.PathLike) else bytes(model)
-    origin = _Origin(file, _stamp(file), threads, signature, fp16)
-    return Model(source, backend_ids, context, origin)
+    limits.check_settings()
+    collect_dropped()
+    with preparing("loading the model"):
+        context = LoadContext(threads, fp16)
+        backend_ids = [backend.id for backend in resolve_backends(backends)]
+        source = parse(model, signature)
+        file = os.path.abspath(model) if isinstance(model, str | os.PathLike) else bytes(model)
+        return Model(source, backend_ids, context, _Origin(file, _stamp(file), threads, signature, fp16))
 
 
 class _Origin(NamedTuple):
@@ -67,6 +71,7 @@ def _unpickle(data: bytes, origin: _Origin, backends: Sequence[str], cells: dict
     """Prefers the original file if this machine has it, since ONNX external data lies beside that."""
     if origin.stamp is None or _stamp(origin.file) != origin.stamp:
         origin = origin._replace(file=data, stamp=None)
+    collect_dropped()
     state = State()
     state.cells = {name: cell.copy() for name, cell in cells.items()}
     context = LoadContext(origin.threads, origin.fp16)
@@ -107,6 +112,8 @@ class Model:
         self._stages_lock = fork_safe_lock()
         self._latest: list[_Stage] = []
         self._try_latest: Callable[[Any], dict[str, Array] | None] = lambda inputs: None
+        if origin:
+            count_when_dropped(self, origin.stamp[0] if origin.stamp else len(origin.file))
         if (shapes := source.default_shapes) is not None:
             try:
                 self._remember([self._stage(shapes, None, [])], None)
@@ -170,7 +177,7 @@ class Model:
         """The next run most likely has the same shapes, and can then go straight to the native call."""
         self._latest = stages
         if outputs is None and len(stages) == 1 and stages[0].cut is None:
-            call = stages[0].network.try_native
+            call = stages[0].network._try_native
             self._try_latest = self._state.taking_turns(call) if self._state.cells else call
 
     def _run_stages(self, feed: dict[str, Array], outputs: Sequence[str] | None) -> dict[str, Array]:
@@ -197,16 +204,18 @@ class Model:
                 return self._stages[key]
             for spec in self.inputs:
                 _check_shape(spec, shapes[spec.name])
-            try:
-                lowered = self._source.lower(shapes, known, outputs)
-                network, cut = (lowered.network, lowered) if isinstance(lowered, Cut) else (lowered, None)
-                optimized = optimize_in_context(network, self.backends, self._context)
-            except MemoryError as error:
-                raise out_of_memory("preparing the model", error) from None
-            self._stages[key] = stage = _Stage(LoadedNetwork(optimized, self._state), cut)
+            with preparing("preparing the model"):
+                self._stages[key] = stage = self._new_stage(shapes, outputs, known)
             if len(self._stages) > _CACHED_NETWORKS:
                 self._stages.popitem(last=False)
             return stage
+
+    def _new_stage(
+        self, shapes: Mapping[str, Shape], outputs: tuple[str, ...] | None, known: list[KnownValues]
+    ) -> _Stage:
+        lowered = self._source.lower(shapes, known, outputs)
+        network, cut = (lowered.network, lowered) if isinstance(lowered, Cut) else (lowered, None)
+        return _Stage(LoadedNetwork(optimize_in_context(network, self.backends, self._context), self._state), cut)
 
 
 def _output_names(outputs: Any) -> tuple[str, ...]:

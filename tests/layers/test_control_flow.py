@@ -71,6 +71,7 @@ def test_trip_limit(engine, monkeypatch):
         run(network, engine, 0, [0] * 3, [1] * 3, 8)
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_an_endless_loop_can_be_interrupted(engine):
     network = network_of(*fibonacci(trip_limit=2**62))
     loaded = load_network(network, engine)

@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
-from ulna.errors import InvalidArgumentError, ModelError, out_of_memory
+from ulna.errors import InvalidArgumentError, ModelError
 from ulna.formats.source import Source
+from ulna.preparation import preparing
 
 ModelFile = str | os.PathLike[str] | bytes | bytearray | memoryview
 
@@ -31,15 +32,9 @@ def read(model: ModelFile) -> tuple[bytes, Path | None]:
         raise ModelError(f"cannot read {os.fspath(model)!r}: {getattr(error, 'strerror', error)}") from None
 
 
+@preparing("reading the model")
 def parse(model: ModelFile, signature: str | None = None) -> Source:
     """The format comes from the contents, never from the file's name."""
-    try:
-        return _parse(model, signature)
-    except MemoryError as error:
-        raise out_of_memory("reading the model", error) from None
-
-
-def _parse(model: ModelFile, signature: str | None) -> Source:
     data, folder = read(model)
     if data[4:8] == b"TFL3":
         from ulna.formats.tflite import TfLiteSource

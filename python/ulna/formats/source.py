@@ -8,6 +8,7 @@ from ulna.errors import InvalidArgumentError
 from ulna.graph.builder import Builder
 from ulna.graph.network import Network, ancestors
 from ulna.graph.nodes import Layer, Tensor
+from ulna.preparation import preparing
 from ulna.records import frozen
 from ulna.tensor import Array, DType, Quantization, Shape, TensorInfo
 
@@ -111,6 +112,7 @@ class Source(ABC):
     def build(self, builder: Lowering, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         """Adds the model's layers, and returns all of its tensors by name."""
 
+    @preparing("lowering the model")
     def lower(
         self,
         shapes: Mapping[str, Shape],

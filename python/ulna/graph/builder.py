@@ -75,7 +75,7 @@ class Builder(Network):
         if not small:
             self._folded_bytes += sum(y.info.nbytes for y in layer.outputs)
             limits.MEMORY.check("folding the constants", self._folded_bytes)
-        if small or layer.output.pending_folds > _MAX_PENDING_FOLDS:
+        if small or layer.output._pending_folds > _MAX_PENDING_FOLDS:
             for y, value in zip(layer.outputs, layer.evaluate([x.value for x in layer.inputs])):
                 y._stored = value
 

@@ -77,11 +77,11 @@ class Tensor:
         return self.info, self.origin.descriptor, self.origin.outputs.index(self), inputs
 
     @property
-    def pending_folds(self) -> int:
+    def _pending_folds(self) -> int:
         """How many layers `value` would evaluate."""
         if self._stored is not None or self.origin is None:
             return 0
-        return 1 + sum(x.pending_folds for x in self.origin.inputs)
+        return 1 + sum(x._pending_folds for x in self.origin.inputs)
 
     def copy_constant(self) -> "Tensor":
         """This constant, with no consumers."""
@@ -120,7 +120,7 @@ class Layer:
 
     def evaluate(self, arrays: Sequence[Array]) -> list[Array]:
         """The layer's meaning in NumPy."""
-        return self.descriptor.run_named(self.name, arrays, self.input_infos, self.output_infos)
+        return self.descriptor._run_named(self.name, arrays, self.input_infos, self.output_infos)
 
     def __repr__(self) -> str:
         return f"{self.descriptor.kind} layer {self.name!r}"

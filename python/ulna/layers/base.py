@@ -114,7 +114,7 @@ class Descriptor:  # not an ABC, whose `isinstance` is several times slower
         with np.errstate(all="ignore"):
             return [np.asarray(result) for result in self.evaluate(arrays, inputs, outputs)]
 
-    def run_named(self, name: str, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:
+    def _run_named(self, name: str, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:
         """`run`, with errors that name the layer."""
         try:
             return self.run(arrays, inputs, outputs)

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from ulna.backends import Backend, LoadContext
+from ulna.errors import require
 from ulna.graph.builder import Builder
 from ulna.graph.copy_results import copy_results
 from ulna.graph.network import Network
 from ulna.optimizer.passes import simplify
 from ulna.optimizer.placement import DEFAULT_BACKENDS, Placement, place, resolve_backends
+from ulna.preparation import preparing
 from ulna.records import frozen
 
 
@@ -29,9 +31,11 @@ def optimize(
     fuse: bool = True,
 ) -> OptimizedNetwork:
     """Works on a copy. Without `fuse`, constants are folded but every other layer runs as it was written."""
+    require(isinstance(network, Network), f"expected a Network, found {type(network).__name__}")
     return optimize_in_context(network, backends, LoadContext(threads, fp16), fuse)
 
 
+@preparing("optimising the network")
 def optimize_in_context(
     network: Network, backend_ids: Sequence[str], context: LoadContext, fuse: bool = True
 ) -> OptimizedNetwork:

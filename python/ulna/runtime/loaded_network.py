@@ -26,6 +26,7 @@ from ulna.graph.memory_plan import ARENA, MemoryPlan, plan_memory
 from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.optimizer import OptimizedNetwork
+from ulna.preparation import preparing
 from ulna.profiling import current_profiler
 from ulna.runtime.arrays import input_arrays
 from ulna.runtime.state import State
@@ -35,8 +36,8 @@ from ulna.tensor import Array, TensorInfo
 class WorkingMemory:
     """Everything that one run writes to. Runs with a working memory each can overlap."""
 
-    def __init__(self, owner: "LoadedNetwork", slots: list[Array]) -> None:
-        self._owner = owner
+    def __init__(self, plan: MemoryPlan, slots: list[Array]) -> None:
+        self._plan = plan  # not its network, which would then outlive its last user
         self._slots = SlotTable(slots)
         self._execution_data: dict[int, ExecutionData] = {}
 
@@ -71,15 +72,10 @@ def _bytes_needed(network: Network, plan: MemoryPlan) -> int:
 
 
 class LoadedNetwork:
+    @preparing("loading the network")
     def __init__(self, optimized: OptimizedNetwork, state: State | None = None) -> None:
         if not isinstance(optimized, OptimizedNetwork):
             raise InvalidArgumentError(f"expected the result of ulna.optimize, found {type(optimized).__name__}")
-        try:
-            self._load(optimized, state or State())
-        except MemoryError as error:
-            raise out_of_memory("loading the network", error) from None
-
-    def _load(self, optimized: OptimizedNetwork, state: State) -> None:
         network, backends = optimized.network, optimized.backends
         self.placement = optimized.placement
         self.inputs = {name: x.info for name, x in network.inputs.items()}
@@ -87,7 +83,7 @@ class LoadedNetwork:
         self.memory_plan = plan_memory(network, lambda layer: _may_elide(layer, backends))
         limits.MEMORY.check("the network", _bytes_needed(network, self.memory_plan))
 
-        self._state = state
+        self._state = state or State()
         self._cells = [self._state.cell(name, variable) for name, variable in network.variables.items()]
         self._assigned = [cell for cell, variable in zip(self._cells, network.variables.values()) if variable.next]
         self._input_dtypes = {name: info.dtype for name, info in self.inputs.items()}
@@ -103,7 +99,7 @@ class LoadedNetwork:
             program = backends[backend_id].join(workloads)
             self._parts += [program] if program else workloads
         #: Runs on exactly the right arrays with no Python, or returns None. It takes no lock and records no events.
-        self.try_native = self._native_call(optimized.context.threads)
+        self._try_native = self._native_call(optimized.context.threads)
 
     def _native_call(self, threads: int) -> Callable[[Any], dict[str, Array] | None]:
         program = self._parts[0] if len(self._parts) == 1 else None
@@ -142,7 +138,7 @@ class LoadedNetwork:
         except MemoryError as error:
             raise out_of_memory("the network's working memory", error) from None
         inputs, outputs = (list(_new_arrays(infos).values()) for infos in (self.inputs, self.outputs))
-        return WorkingMemory(self, self._slot_table(arena, inputs, outputs))
+        return WorkingMemory(self.memory_plan, self._slot_table(arena, inputs, outputs))
 
     def _slot_table(self, arena: Array, inputs: Sequence[Array], outputs: Sequence[Array]) -> list[Array]:
         return [arena, *inputs, *(c.current for c in self._cells), *outputs, *(c.next for c in self._assigned)]
@@ -160,7 +156,7 @@ class LoadedNetwork:
     def run(self, inputs: Any, working_memory: WorkingMemory | None = None) -> dict[str, Array]:
         """New arrays by output name. Without a `working_memory`, the run borrows one from the network."""
         is_plain = working_memory is None and not self._debugging and current_profiler.get() is None
-        if is_plain and not self._cells and (outputs := self.try_native(inputs)) is not None:
+        if is_plain and not self._cells and (outputs := self._try_native(inputs)) is not None:
             return outputs
         arrays = input_arrays(inputs, self._input_dtypes)
         for name, info in self.inputs.items():
@@ -169,10 +165,10 @@ class LoadedNetwork:
                 raise InvalidArgumentError(f"input {name!r}: expected shape {list(info.shape)}, found {found}")
         if is_plain:
             with self._state.lock if self._cells else nullcontext():
-                if (outputs := self.try_native(arrays)) is not None:
+                if (outputs := self._try_native(arrays)) is not None:
                     return outputs
         if working_memory is not None:
-            if not isinstance(working_memory, WorkingMemory) or working_memory._owner is not self:
+            if not isinstance(working_memory, WorkingMemory) or working_memory._plan is not self.memory_plan:
                 raise InvalidArgumentError("the working memory belongs to another network")
             return self._run_on(working_memory, arrays)
         try:

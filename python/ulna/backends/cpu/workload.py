@@ -40,7 +40,7 @@ class CpuWorkload(BaseWorkload):
         self.label = f"{data.parameters.kind} layer {info.name!r}"
         self._read = range(len(data.inputs)) if recipe.inputs is None else recipe.inputs
 
-    def operands(self, inputs: Sequence[TensorHandle], outputs: Sequence[TensorHandle]) -> list[TensorHandle]:
+    def _operands(self, inputs: Sequence[TensorHandle], outputs: Sequence[TensorHandle]) -> list[TensorHandle]:
         return [*(inputs[index] for index in self._read), *outputs]
 
     @cached_property
@@ -51,7 +51,7 @@ class CpuWorkload(BaseWorkload):
 
     def compute(self, inputs: Sequence[TensorHandle], outputs: Sequence[TensorHandle]) -> None:
         with ExitStack() as mapped:
-            self._runner.run([mapped.enter_context(handle.map()) for handle in self.operands(inputs, outputs)])
+            self._runner.run([mapped.enter_context(handle.map()) for handle in self._operands(inputs, outputs)])
 
     def replace_input_tensor_handle(self, handle: TensorHandle, slot: int) -> None:
         if slot in range(len(self.data.inputs)) and isinstance(self.data.inputs[slot], ConstantTensorHandle):
@@ -68,7 +68,7 @@ class CpuProgram(Program):
         self._workloads = workloads
         self.native = program = _native.Program()
         for workload in workloads:
-            operands = workload.operands(workload.data.inputs, workload.data.outputs)
+            operands = workload._operands(workload.data.inputs, workload.data.outputs)
             program.append(workload.step, [*map(_place, operands)], workload.label)
         self._runner = _native.Runner(program, workloads[0].info.context.threads)
 

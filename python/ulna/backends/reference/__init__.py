@@ -46,7 +46,7 @@ class RefBaseWorkload(BaseWorkload):
         layer, info = self.data.parameters, self.info
         with ExitStack() as mapped:
             arrays = [mapped.enter_context(handle.map()) for handle in inputs]
-            results = layer.run_named(info.name, arrays, info.input_infos, info.output_infos)
+            results = layer._run_named(info.name, arrays, info.input_infos, info.output_infos)
             for handle, result in zip(outputs, results, strict=True):
                 assert (result.shape, result.dtype) == (handle.info.shape, handle.info.dtype), self
                 if not (output := mapped.enter_context(handle.map())).flags.writeable:

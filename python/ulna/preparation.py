@@ -1,0 +1,60 @@
+"""What holds while a model is read, lowered, optimised and loaded."""
+
+import gc
+import os
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from ulna.errors import ModelError, out_of_memory
+
+_MOST_DROPPED_BYTES = 64 << 20
+
+_pauses: list[object] = []
+_dropped_sizes: list[int] = []
+
+
+@contextmanager
+def preparing(activity: str) -> Iterator[None]:
+    """Arithmetic on a model's numbers gives IEEE results, not warnings, and exhaustion is an error of Ulna's.
+
+    The cycle collector waits until the end. It would otherwise walk the whole process, more than once, only because
+    a graph is many small objects.
+    """
+    if pausing := gc.isenabled():
+        _pauses.append(None)
+        gc.disable()
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except MemoryError as error:
+        raise out_of_memory(activity, error) from None
+    except RecursionError:
+        raise ModelError(f"{activity}: it nests too deeply for Python's recursion limit") from None
+    finally:
+        if pausing:
+            gc.enable()
+            del _pauses[-1:]
+
+
+def _resume_in_child() -> None:
+    if _pauses:
+        _pauses.clear()
+        gc.enable()
+
+
+os.register_at_fork(after_in_child=_resume_in_child)
+
+
+def count_when_dropped(owner: object, size: int) -> None:
+    """A graph has cycles, so its constants outlive their owner until a full collection, which ignores their size."""
+    weakref.finalize(owner, _dropped_sizes.append, size).atexit = False
+
+
+def collect_dropped() -> None:
+    if (total := sum(_dropped_sizes)) > _MOST_DROPPED_BYTES:
+        gc.collect()
+        total = 0
+    _dropped_sizes[:] = [total]
