@@ -6,8 +6,10 @@ namespace ulna::ULNA_ISA {
 namespace {
 
 // Output pixels of one row that are evenly spaced, and the input that they read. Strides count floats.
+// To slide down an image instead, rows and columns change places.
 struct Strip {
-  const float* weights;  // of the first vector of channels
+  const float* weights;      // of the first vector of channels
+  const float* weights_end;  // where they start again
   size_t weights_stride, channels;
   const FloatEpilogue* epilogue;
 
@@ -45,6 +47,7 @@ __attribute__((noinline)) void tile(const Strip& strip) {
     for (size_t p = 0; p < kPixels; ++p) sums[p][0] = load<F32>(vector_weights);
     const float* weights = vector_weights + (1 + strip.first_tap) * kLanes;
     vector_weights += strip.weights_stride;
+    if (vector_weights == strip.weights_end) vector_weights = strip.weights;
 
     const float* row = strip.input + channel;
     for (size_t rows = strip.window_rows; rows > 0; --rows, row += strip.row_stride) {
@@ -125,6 +128,7 @@ void depthwise_rows(const Window& window, const float* weights, const FloatEpilo
 
   Strip strip;
   strip.weights = weights;
+  strip.weights_end = nullptr;
   strip.weights_stride = (1 + y.kernel * x.kernel) * kLanes;
   strip.channels = channels;
   strip.epilogue = &epilogue;
@@ -152,7 +156,39 @@ void depthwise_rows(const Window& window, const float* weights, const FloatEpilo
   }
 }
 
-constexpr FloatDepthwiseKernels kKernels{depthwise_rows};
+void depthwise_columns(const Window& window, const float* weights, size_t period, const FloatEpilogue& pixel_epilogue,
+                       const float* image, float* output, Range rows) {
+  const Axis &y = window.y, &x = window.x;
+  const ptrdiff_t channels = window.channels, row_floats = x.input * channels;
+  FloatEpilogue epilogue = pixel_epilogue;
+
+  Strip strip;
+  strip.weights = weights;
+  strip.weights_stride = (1 + y.kernel * x.kernel) * kLanes;
+  strip.weights_end = weights + period * strip.weights_stride;
+  strip.epilogue = &epilogue;
+  strip.row_stride = x.dilation * channels;
+  strip.column = y.start(rows.begin) * row_floats;
+  // In a chain, the rows after those that are needed may not exist.
+  strip.columns = lesser<ptrdiff_t>(y.input, y.start(rows.end - 1) + y.kernel) * row_floats;
+  strip.column_stride = row_floats;
+  strip.taps_across = 1, strip.tap_stride = 0;
+  strip.pixels = rows.size();
+  strip.output_stride = strip.residual_stride = x.output * channels;
+  for (size_t pixel = 0, count; pixel < x.output; pixel += count) {
+    const Range taps = x.taps_inside(pixel);
+    count = taps.size() == x.kernel ? lesser(x.output - pixel, x.input - x.start(pixel) - x.span(1) + 1) : 1;
+    strip.channels = epilogue.residual_channels = count * channels;
+    strip.first_tap = taps.begin * y.kernel;
+    strip.window_rows = taps.size();
+    strip.input = image + strip.column + (x.start(pixel) + static_cast<ptrdiff_t>(taps.begin * x.dilation)) * channels;
+    strip.output = output + pixel * channels;
+    strip.residual = epilogue.residual ? epilogue.residual + pixel * channels : nullptr;
+    sliding_kernel(y)(strip);
+  }
+}
+
+constexpr FloatDepthwiseKernels kKernels{depthwise_rows, depthwise_columns};
 
 }  // namespace
 }  // namespace ulna::ULNA_ISA

@@ -12,6 +12,12 @@ struct FloatDepthwiseKernels {
   // The weights are [vector of channels][bias, then each tap][lane].
   void (*rows)(const Window&, const float* weights, const FloatEpilogue&, const float* image, float* output,
                Range rows);
+
+  // The same for a few channels and strides of 1. It slides down the image, and takes the inside of a row as one run
+  // of elements, so that vectors are full. The weights are [vector of that run][bias, then each column's taps][lane],
+  // and repeat after `period` vectors. Slopes are those of a whole row, and a residual has every channel.
+  void (*columns)(const Window&, const float* weights, size_t period, const FloatEpilogue&, const float* image,
+                  float* output, Range rows);
 };
 
 // Integer depthwise works on staged rows in which each tap is a fixed distance from its output element. A row is
@@ -41,6 +47,11 @@ struct IntegerDepthwiseKernels : UsesDotProduct {
   void (*words)(const IntegerDepthwise&);
   void (*bytes)(const IntegerDepthwise&);  // null without a byte dot product
 };
+
+ULNA_INLINE constexpr bool has_column_kernel(const Window& window) {
+  return (window.y.kernel == 3 || window.y.kernel == 5) && window.y.stride == 1 && window.y.dilation == 1 &&
+         window.x.stride == 1;
+}
 
 // The windows that have a sliding integer kernel.
 ULNA_INLINE constexpr bool slides_down(const Window& window) {

@@ -10,7 +10,8 @@ constexpr float kA = kWinogradNear, kB = kWinogradFar, kA2 = kA * kA, kB2 = kB *
 
 ULNA_INLINE F32 add_scaled(F32 x, float factor, F32 y) { return fma(splat(factor), y, x); }
 
-ULNA_INLINE void spread(const F32 (&d)[4], F32 (&r)[4]) {
+template <class V>
+ULNA_INLINE void spread(const V (&d)[4], V (&r)[4]) {
   r[0] = d[2] - d[0], r[1] = d[2] + d[1], r[2] = d[2] - d[1], r[3] = d[3] - d[1];
 }
 
@@ -25,7 +26,10 @@ ULNA_INLINE void spread(const F32 (&d)[6], F32 (&r)[6]) {
   r[5] = add_scaled(add_scaled(d[5], -kA2 - kB2, d[3]), kA2 * kB2, d[1]);
 }
 
-ULNA_INLINE void gather(const F32 (&m)[4], F32 (&y)[2]) { y[0] = m[0] + m[1] + m[2], y[1] = m[1] - m[2] + m[3]; }
+template <class V>
+ULNA_INLINE void gather(const V (&m)[4], V (&y)[2]) {
+  y[0] = m[0] + m[1] + m[2], y[1] = m[1] - m[2] + m[3];
+}
 
 ULNA_INLINE void gather(const F32 (&m)[6], F32 (&y)[4]) {
   const F32 near_even = m[1] + m[2], near_odd = m[1] - m[2], far_even = m[3] + m[4], far_odd = m[3] - m[4];
@@ -35,22 +39,40 @@ ULNA_INLINE void gather(const F32 (&m)[6], F32 (&y)[4]) {
   y[3] = add_scaled(add_scaled(m[5], kA2 * kA, near_odd), kB2 * kB, far_odd);
 }
 
-template <size_t kSize>
-void transform_input(const float* const* pixels, size_t channels, float* to, size_t plane_stride) {
-  constexpr size_t kSpan = kSize + 2;
-  for_each_vector(channels, [&](size_t channel, auto count) ULNA_ALWAYS {
-    F32 across[kSpan][kSpan];
+ULNA_INLINE F32 load_channels(const float* from, auto count) { return load<F32>(from, count); }
+
+template <class Byte>
+ULNA_INLINE I16 load_channels(const Byte* from, Full)
+  requires(sizeof(Byte) == 1)
+{
+  return widen_to_words<Byte>(load_low<kVectorBytes / 2>(from));
+}
+
+template <class Byte>
+ULNA_INLINE I16 load_channels(const Byte* from, size_t count)
+  requires(sizeof(Byte) == 1)
+{
+  return widen_to_words<Byte>(load_bytes(from, count));
+}
+
+template <size_t kSize, class T>
+void transform_input(const std::byte* const* pixels, size_t channels, uint32_t* to, size_t plane_stride) {
+  using V = decltype(load_channels(static_cast<const T*>(nullptr), Full{}));
+  constexpr size_t kSpan = kSize + 2, kPerLane = sizeof(T) == 1 ? 2 : 1;
+  for_each_vector<kLanes * kPerLane>(channels, [&](size_t channel, auto count) ULNA_ALWAYS {
+    V across[kSpan][kSpan];
     ULNA_UNROLL
     for (size_t row = 0; row < kSpan; ++row) {
-      F32 line[kSpan];
+      V line[kSpan];
       ULNA_UNROLL
-      for (size_t i = 0; i < kSpan; ++i) line[i] = load<F32>(pixels[row * kSpan + i] + channel, count);
+      for (size_t i = 0; i < kSpan; ++i)
+        line[i] = load_channels(reinterpret_cast<const T*>(pixels[row * kSpan + i]) + channel, count);
       spread(line, across[row]);
     }
-    float* plane = to + channel;
+    uint32_t* plane = to + channel / kPerLane;
     ULNA_UNROLL
     for (size_t column = 0; column < kSpan; ++column) {
-      F32 line[kSpan], result[kSpan];
+      V line[kSpan], result[kSpan];
       ULNA_UNROLL
       for (size_t i = 0; i < kSpan; ++i) line[i] = across[i][column];
       spread(line, result);
@@ -60,45 +82,80 @@ void transform_input(const float* const* pixels, size_t channels, float* to, siz
   });
 }
 
-template <size_t kSize>
-void transform_output(const float* from, size_t plane_stride, const WinogradTile& tile) {
+// Calls finish(row, its results) for the first `rows` rows of a tile, for one vector of channels.
+template <size_t kSize, class V, class Finish>
+ULNA_INLINE void gather_rows(const uint32_t* plane, size_t plane_stride, size_t rows, const Finish& finish) {
   constexpr size_t kSpan = kSize + 2;
+  V down[kSpan][kSize];
+  ULNA_UNROLL
+  for (size_t column = 0; column < kSpan; ++column) {
+    V line[kSpan];
+    ULNA_UNROLL
+    for (size_t i = 0; i < kSpan; ++i, advance(plane, plane_stride)) line[i] = load<V>(plane);
+    gather(line, down[column]);
+  }
+  ULNA_UNROLL
+  for (size_t row = 0; row < kSize; ++row) {
+    if (row >= rows) break;
+    V line[kSpan], result[kSize];
+    ULNA_UNROLL
+    for (size_t i = 0; i < kSpan; ++i) line[i] = down[i][row];
+    gather(line, result);
+    finish(row, result);
+  }
+}
+
+template <size_t kSize>
+void output_floats(const uint32_t* from, size_t plane_stride, const WinogradTile& tile) {
   const size_t residual_stride = tile.epilogue.residual_channels, stride = tile.pixel_stride;
+  const float* residual = tile.epilogue.residual;
   for_each_vector(tile.channels, [&](size_t offset, auto count) ULNA_ALWAYS {
-    F32 down[kSpan][kSize];
-    const float* plane = from + offset;
-    ULNA_UNROLL
-    for (size_t column = 0; column < kSpan; ++column) {
-      F32 line[kSpan];
-      ULNA_UNROLL
-      for (size_t i = 0; i < kSpan; ++i, advance(plane, plane_stride)) line[i] = load<F32>(plane);
-      gather(line, down[column]);
-    }
     const size_t channel = tile.channel + offset;
-    const F32 bias = load<F32>(tile.bias + channel);
-    ULNA_UNROLL
-    for (size_t row = 0; row < kSize; ++row) {
-      if (row >= tile.rows) break;
-      F32 line[kSpan], result[kSize], sums[kSize][1];
-      ULNA_UNROLL
-      for (size_t i = 0; i < kSpan; ++i) line[i] = down[i][row];
-      gather(line, result);
-      ULNA_UNROLL
-      for (size_t i = 0; i < kSize; ++i) sums[i][0] = result[i] + bias;
-      const size_t pixel = row * tile.row_pixels;
-      const float* residual = tile.epilogue.residual;
-      finish_tile(sums, tile.epilogue, residual ? residual + pixel * residual_stride : nullptr, residual_stride,
-                  channel, tile.columns);
-      ULNA_UNROLL
-      for (size_t i = 0; i < kSize; ++i) {
-        if (i < tile.columns) store(tile.output + (pixel + i) * stride + channel, sums[i][0], count);
-      }
-    }
+    const F32 bias = load<F32>(static_cast<const float*>(tile.bias) + channel);
+    gather_rows<kSize, F32>(
+        from + offset, plane_stride, tile.rows, [&](size_t row, const F32(&result)[kSize]) ULNA_ALWAYS {
+          F32 sums[kSize][1];
+          ULNA_UNROLL
+          for (size_t i = 0; i < kSize; ++i) sums[i][0] = result[i] + bias;
+          const size_t pixel = row * tile.row_pixels;
+          finish_tile(sums, tile.epilogue, residual ? residual + pixel * residual_stride : nullptr, residual_stride,
+                      channel, tile.columns);
+          ULNA_UNROLL
+          for (size_t i = 0; i < kSize; ++i) {
+            if (i < tile.columns)
+              store(static_cast<float*>(tile.output) + (pixel + i) * stride + channel, sums[i][0], count);
+          }
+        });
   });
 }
 
-constexpr WinogradKernels kKernels{{transform_input<2>, transform_output<2>},
-                                   {transform_input<4>, transform_output<4>}};
+void output_bytes(const uint32_t* from, size_t plane_stride, const WinogradTile& tile) {
+  const Requantizer requantizer(tile.requantization);
+  for (size_t offset = 0; offset < tile.channels; offset += kLanes) {
+    const size_t channel = tile.channel + offset, count = tile.channels - offset;
+    const U32 bias = load<U32>(static_cast<const int32_t*>(tile.bias) + channel);
+    I32 sums[4][1];
+    gather_rows<2, U32>(from + offset, plane_stride, 2, [&](size_t row, const U32(&result)[2]) ULNA_ALWAYS {
+      ULNA_UNROLL
+      for (size_t i = 0; i < 2; ++i) sums[2 * row + i][0] = (I32)((U32)((I32)result[i] >> 2) + bias);
+    });
+    requantizer.round(sums, [&](size_t) ULNA_ALWAYS { return load<F32>(tile.scales + channel); });
+    uint8_t pixels[4][kLanes];
+    store(pixels, in_order(requantizer.pack(sums[0][0], sums[1][0], sums[2][0], sums[3][0])));
+    ULNA_UNROLL
+    for (size_t i = 0; i < 4; ++i) {
+      if (i / 2 >= tile.rows || i % 2 >= tile.columns) continue;
+      uint8_t* to =
+          static_cast<uint8_t*>(tile.output) + (i / 2 * tile.row_pixels + i % 2) * tile.pixel_stride + channel;
+      count >= kLanes ? void(__builtin_memcpy(to, pixels[i], kLanes)) : copy_short<kLanes / 2>(to, pixels[i], count);
+    }
+  }
+}
+
+constexpr WinogradKernels kKernels{{transform_input<2, float>, output_floats<2>},
+                                   {transform_input<4, float>, output_floats<4>},
+                                   {transform_input<2, uint8_t>, output_bytes},
+                                   {transform_input<2, int8_t>, output_bytes}};
 
 }  // namespace
 }  // namespace ulna::ULNA_ISA

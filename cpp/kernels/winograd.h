@@ -8,25 +8,29 @@ namespace ulna {
 // F(4, 3) evaluates at 0, infinity, and plus and minus these. Near reciprocals lose less precision than 1 and 2.
 inline constexpr float kWinogradNear = 0.625f, kWinogradFar = 1.5f;
 
-// The output pixels of one tile. Strides count floats.
+// The output pixels of one tile. Strides count elements.
 struct WinogradTile {
-  float* output;
+  void* output;
   size_t rows, columns;  // fewer than the tile's at the image's edge
   size_t row_pixels, pixel_stride;
   size_t channel, channels;  // the part of each pixel to compute
-  const float* bias;
+  const void* bias;          // float or int32
   FloatEpilogue epilogue;
+  const float* scales;
+  Requantization requantization;
 };
 
 struct WinogradTransforms {
-  // Each of the (size + 2)^2 `pixels` has `channels` floats. Plane i of the result is at `to + i * plane_stride`,
+  // Each of the (size + 2)^2 `pixels` has `channels` elements. Plane i of the result is at `to + i * plane_stride`,
   // and is written in whole vectors.
-  void (*input)(const float* const* pixels, size_t channels, float* to, size_t plane_stride);
-  void (*output)(const float* from, size_t plane_stride, const WinogradTile&);
+  void (*input)(const std::byte* const* pixels, size_t channels, uint32_t* to, size_t plane_stride);
+  void (*output)(const uint32_t* from, size_t plane_stride, const WinogradTile&);
 };
 
 struct WinogradKernels {
   WinogradTransforms two, four;
+  // F(2, 3) from bytes to words, and from int32 to bytes. With weights scaled by 4 it is exact.
+  WinogradTransforms unsigned_bytes, signed_bytes;
 };
 
 }  // namespace ulna

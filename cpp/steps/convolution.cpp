@@ -209,19 +209,10 @@ class ConvolutionStep : public WindowStep {
             reinterpret_cast<int16_t*>(group_output + pixel * output_stride_) + channels.begin, channels.size());
       }
     }
-    if (followers_.any()) follow(operands, pixels, channels);
-  }
-
-  void follow(Operands operands, Range pixels, Range channels) const {
-    const auto apply = [&](size_t element, size_t count) {
-      const size_t offset = element * result_bytes_;
-      followers_.apply(operands.get(input_bytes.size()) + offset,
-                       followers_.has_residual() ? operands.get(1) + offset : nullptr, count);
-    };
-    if (channels.size() == channels_)
-      return apply(pixels.begin * groups_ * channels_, pixels.size() * groups_ * channels_);
-    for (size_t run = pixels.begin * groups_; run < pixels.end * groups_; ++run)
-      apply(run * channels_ + channels.begin, channels.size());
+    if (followers_.any()) {
+      followers_.apply(operands.get(input_bytes.size()), operands.get(1),
+                       {pixels.begin * groups_, pixels.end * groups_}, channels_, channels);
+    }
   }
 
   const IsaTraits& traits_;

@@ -17,15 +17,22 @@ class FloatDepthwiseStep : public WindowStep {
 
   void run_rows(Operands operands, Range rows, std::byte*) const override {
     const FloatMode mode(FloatMode::kFlush);
-    const size_t width = window_.x.output, step = followers_.any() ? 1 : rows_;
+    // Followers run on each block while it is in L1.
+    const size_t width = window_.x.output, step = !followers_.any() ? rows_ : period_ ? 8 : 1;
     for_each_image(rows, [&](size_t image, Range own) {
       for (size_t row = own.begin; row < own.end; row += step) {
         const size_t pixel = (image * window_.y.output + row) * width;
         std::byte* output = operands.get(input_bytes.size()) + pixel * pixel_bytes_;
-        kernels_.rows(window_, weights_.data(), epilogue_.at(operands, pixel),
-                      reinterpret_cast<const float*>(operands.get(0) + image * image_bytes()),
-                      reinterpret_cast<float*>(output), {row, lesser(own.end, row + step)});
-        if (followers_.any()) followers_.apply(output, nullptr, width * window_.channels);
+        const Range block{row, lesser(own.end, row + step)};
+        const float* input = reinterpret_cast<const float*>(operands.get(0) + image * image_bytes());
+        if (period_) {
+          kernels_.columns(window_, weights_.data(), period_, epilogue_.at(operands, pixel), input,
+                           reinterpret_cast<float*>(output), block);
+        } else {
+          kernels_.rows(window_, weights_.data(), epilogue_.at(operands, pixel), input,
+                        reinterpret_cast<float*>(output), block);
+        }
+        if (followers_.any()) followers_.apply(output, nullptr, block.size() * width * window_.channels);
       }
     });
   }
@@ -34,10 +41,15 @@ class FloatDepthwiseStep : public WindowStep {
   FloatDepthwiseStep(const Arguments& a, size_t lanes)
       : WindowStep(a, 4),
         kernels_(kernels_for<FloatDepthwiseKernels>(a.isa)),
-        epilogue_(a, round_up(window_.channels, lanes)),
+        period_(a.size("period")),
+        epilogue_(a, round_up((period_ ? window_.x.output : 1) * window_.channels, lanes)),
         followers_(a, 4) {
     const size_t taps = product(window_.y.kernel, window_.x.kernel);
-    weights_ = a.array<float>("weights", product(round_up(window_.channels, lanes), 1 + taps));
+    weights_ =
+        a.array<float>("weights", product(period_ ? period_ : divide_up(window_.channels, lanes), lanes, 1 + taps));
+    const size_t residual = epilogue_.residual_channels();
+    require(!period_ || (has_column_kernel(window_) && (!residual || residual == window_.channels)),
+            "there is no such kernel");
     if (epilogue_.residual_channels())
       input_bytes.push_back(product(output_pixels(), epilogue_.residual_channels(), 4));
     output_bytes = {output_pixels() * pixel_bytes_};
@@ -45,6 +57,7 @@ class FloatDepthwiseStep : public WindowStep {
   }
 
   const FloatDepthwiseKernels& kernels_;
+  size_t period_;  // of the column kernel's weights, or 0 for the row kernel
   FloatEpilogueArguments epilogue_;
   Followers followers_;
   Constant<float> weights_;

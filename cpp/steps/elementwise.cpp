@@ -33,7 +33,8 @@ QuantizedBinary read_quantized_binary(const Arguments& a) {
           stored("low"),  stored("high"),   a.real("first"),  a.real("second")};
 }
 
-Followers::Followers(const Arguments& a, size_t element_bytes) : kernels_(kernels_for<ElementwiseKernels>(a.isa)) {
+Followers::Followers(const Arguments& a, size_t element_bytes)
+    : kernels_(kernels_for<ElementwiseKernels>(a.isa)), element_bytes_(element_bytes) {
   if (a.has("then_function")) function_.emplace(a.group("then_function"));
   if (a.has("then_table")) table_ = a.array<uint8_t>("then_table", 256);
   if (a.has("then_add")) {
@@ -52,6 +53,14 @@ void Followers::apply(std::byte* output, const std::byte* residual, size_t count
   if (table_) kernels_.look_up_bytes(table_.data(), bytes, bytes, count);
   if (addition_)
     kernels_.quantized_binary[type_](*addition_, {{output, 0, false}, {residual, 0, false}, output, 1, count});
+}
+
+void Followers::apply(std::byte* output, const std::byte* residual, Range runs, size_t width, Range channels) const {
+  const size_t together = channels.size() == width ? runs.size() : 1;
+  for (size_t run = runs.begin; run < runs.end; run += together) {
+    const size_t offset = (run * width + channels.begin) * element_bytes_;
+    apply(output + offset, addition_ ? residual + offset : nullptr, together * channels.size());
+  }
 }
 
 namespace {

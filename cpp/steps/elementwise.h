@@ -5,6 +5,7 @@
 
 #include "kernels/elementwise.h"
 #include "runtime/arguments.h"
+#include "runtime/sizes.h"
 
 namespace ulna {
 
@@ -32,8 +33,12 @@ class Followers {
   // `residual` is at the same element as `output`.
   void apply(std::byte* output, const std::byte* residual, size_t count) const;
 
+  // On some channels of consecutive runs of `width` elements. Both addresses are those of run 0.
+  void apply(std::byte* output, const std::byte* residual, Range runs, size_t width, Range channels) const;
+
  private:
   const ElementwiseKernels& kernels_;
+  size_t element_bytes_;
   std::optional<UnaryFunction> function_;
   Constant<uint8_t> table_;
   std::optional<QuantizedBinary> addition_;

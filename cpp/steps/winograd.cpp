@@ -1,4 +1,4 @@
-// Float 3x3 convolutions by Winograd's method: a tile of size^2 outputs takes (size + 2)^2 products for each pair of
+// 3x3 convolutions by Winograd's method: a tile of size^2 outputs takes (size + 2)^2 products for each pair of
 // channels, instead of 9 * size^2. The products are one matrix product for each plane of the transformed tiles.
 #include "kernels/winograd.h"
 
@@ -14,42 +14,13 @@ namespace {
 class WinogradStep : public WindowStep {
  public:
   explicit WinogradStep(const Arguments& a)
-      : WindowStep(a, sizeof(float)),
-        lanes_(kernels_for<IsaTraits>(a.isa).lanes),
-        size_(a.flag("large_tiles") ? 4 : 2),
-        planes_((size_ + 2) * (size_ + 2)),
-        outputs_(a.size("outputs", 1, INT32_MAX)),
-        block_tiles_(a.size("block_tiles", 1, 1024)),
-        transforms_(size_ == 4 ? kernels_for<WinogradKernels>(a.isa).four : kernels_for<WinogradKernels>(a.isa).two),
-        multiply_(kernels_for<FloatGemmKernels>(a.isa).floats),
-        panels_(divide_up(outputs_, lanes_), kernels_for<IsaTraits>(a.isa).panel_vectors),
-        epilogue_(a, round_up(outputs_, lanes_)),
-        followers_(a, sizeof(float)),
-        weights_(a.array<float>("weights", product(planes_, window_.channels, round_up(outputs_, lanes_)))),
-        bias_(a.array<float>("bias", round_up(outputs_, lanes_))),
-        zeros_(greater(window_.channels, panels_.vectors(0) * lanes_)),
-        tile_floats_(round_up(window_.channels, lanes_)),
-        prefetches_(a.flag("prefetches")) {
-    for (const Axis& axis : {window_.y, window_.x})
-      require(axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1, "expected a dense 3x3 window");
-    require(product(block_tiles_, tile_floats_, sizeof(float)) <= INT32_MAX, "there are too many channels");
-    for (size_t tile = 0; tile < block_tiles_; ++tile) tile_offsets_.push_back(tile * tile_floats_ * sizeof(float));
-    for (size_t k = 0; k < window_.channels; ++k) depth_offsets_.push_back(k * sizeof(float));
-    // An odd number of cache lines apart, so that a tile's planes do not all compete for one set.
-    const auto plane_stride = [&](size_t floats) { return (divide_up(block_tiles_ * floats, 16) | 1) * 16; };
-    input_plane_ = plane_stride(tile_floats_), product_plane_ = plane_stride(panels_.vectors(0) * lanes_);
-    scratch_bytes = planes_ * (input_plane_ + product_plane_) * sizeof(float);
-    output_bytes = {product(output_pixels(), outputs_, sizeof(float))};
-    if (epilogue_.residual_channels())
-      input_bytes.push_back(product(output_pixels(), epilogue_.residual_channels(), sizeof(float)));
-    cycles_ = output_pixels() * weights_.count / (size_ * size_ * 2 * lanes_);
-  }
+      : WinogradStep(a, a.choice("transforms", {"two", "four", "unsigned_bytes", "signed_bytes"})) {}
 
   // With few tiles, threads share the weights instead, and each transforms all of the input.
   void run(Operands operands, const Context& context) const override {
     const size_t tasks = tasks_for(cycles_, context.crew.threads());
     const bool by_channels = panels_.count >= tasks && (output_pixels() < size_ * size_ * block_tiles_ * tasks ||
-                                                        weights_.count * 4 > 4 * output_bytes[0]);
+                                                        weights_.count > 4 * output_bytes[0]);
     context.parallel(tasks, [=, this](size_t task, std::byte* scratch) {
       if (by_channels) return compute(operands, {0, rows_}, share(panels_.count, tasks, task), scratch);
       run_rows(operands, share(rows_, tasks, task, size_), scratch);
@@ -61,6 +32,50 @@ class WinogradStep : public WindowStep {
   }
 
  private:
+  WinogradStep(const Arguments& a, size_t kind)
+      : WindowStep(a, kind < 2 ? sizeof(float) : 1),
+        element_bytes_(pixel_bytes_ / window_.channels),
+        lanes_(kernels_for<IsaTraits>(a.isa).lanes),
+        size_(kind == 1 ? 4 : 2),
+        planes_((size_ + 2) * (size_ + 2)),
+        outputs_(a.size("outputs", 1, INT32_MAX)),
+        depth_(divide_up(window_.channels, element_bytes_ == 1 ? 2 : 1)),
+        block_tiles_(a.size("block_tiles", 1, 1024)),
+        multiply_(element_bytes_ == 1 ? kernels_for<IntegerGemmKernels>(a.isa).words
+                                      : kernels_for<FloatGemmKernels>(a.isa).floats),
+        panels_(divide_up(outputs_, lanes_), kernels_for<IsaTraits>(a.isa).panel_vectors),
+        epilogue_(a, round_up(outputs_, lanes_)),
+        followers_(a, element_bytes_),
+        weights_(a.bytes("weights", product(planes_, depth_, round_up(outputs_, lanes_), 4))),
+        bias_(a.bytes("bias", round_up(outputs_, lanes_) * 4)),
+        padding_(window_.channels, a.size("padding_pattern", 0, UINT32_MAX)),
+        zeros_(panels_.vectors(0) * lanes_),
+        tile_units_(round_up(depth_, lanes_)),
+        prefetches_(a.flag("prefetches")) {
+    const WinogradKernels& kernels = kernels_for<WinogradKernels>(a.isa);
+    const WinogradTransforms by_kind[] = {kernels.two, kernels.four, kernels.unsigned_bytes, kernels.signed_bytes};
+    transforms_ = by_kind[kind];
+    if (element_bytes_ == 1) {
+      require(!a.has("epilogue"), "only floats have an epilogue");
+      scales_ = a.array<float>("scales", round_up(outputs_, lanes_));
+      requantization_ = read_requantization(a, 1);
+    }
+    for (const Axis& axis : {window_.y, window_.x})
+      require(axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1, "expected a dense 3x3 window");
+    require(product(block_tiles_, tile_units_, 4) <= INT32_MAX, "there are too many channels");
+    for (size_t tile = 0; tile < block_tiles_; ++tile) tile_offsets_.push_back(tile * tile_units_ * 4);
+    for (size_t k = 0; k < depth_; ++k) depth_offsets_.push_back(k * 4);
+    // An odd number of cache lines apart, so that a tile's planes do not all compete for one set.
+    const auto plane_stride = [&](size_t units) { return (divide_up(block_tiles_ * units, 16) | 1) * 16; };
+    input_plane_ = plane_stride(tile_units_), product_plane_ = plane_stride(zeros_.size());
+    scratch_bytes = planes_ * (input_plane_ + product_plane_) * 4;
+    output_bytes = {product(output_pixels(), outputs_, element_bytes_)};
+    if (followers_.has_residual()) input_bytes.push_back(output_bytes[0]);
+    if (epilogue_.residual_channels())
+      input_bytes.push_back(product(output_pixels(), epilogue_.residual_channels(), sizeof(float)));
+    cycles_ = output_pixels() * weights_.count / (size_ * size_ * 8 * lanes_);
+  }
+
   // Consecutive tiles of some rows of one image.
   struct Block {
     size_t image;
@@ -69,7 +84,7 @@ class WinogradStep : public WindowStep {
 
   void compute(Operands operands, Range rows, Range panels, std::byte* scratch) const {
     const FloatMode mode(FloatMode::kFlush);
-    float *transformed = reinterpret_cast<float*>(scratch), *products = transformed + planes_ * input_plane_;
+    uint32_t *transformed = reinterpret_cast<uint32_t*>(scratch), *products = transformed + planes_ * input_plane_;
     for_each_image(rows, [&](size_t image, Range own) {
       const size_t tiles = divide_up(own.size(), size_) * divide_up(window_.x.output, size_);
       for (size_t first = 0; first < tiles; first += block_tiles_) {
@@ -81,6 +96,11 @@ class WinogradStep : public WindowStep {
         }
       }
     });
+    if (!followers_.any()) return;
+    const Range channels{panels_.first_vector(panels.begin) * lanes_,
+                         lesser(outputs_, panels_.first_vector(panels.end) * lanes_)};
+    const Range pixels{rows.begin * window_.x.output, rows.end * window_.x.output};
+    followers_.apply(operands.get(input_bytes.size()), operands.get(1), pixels, outputs_, channels);
   }
 
   // Calls body(index in the block, first output row, first output column).
@@ -94,73 +114,68 @@ class WinogradStep : public WindowStep {
     }
   }
 
-  void transform_input(Operands operands, const Block& block, float* transformed) const {
+  void transform_input(Operands operands, const Block& block, uint32_t* transformed) const {
     const Axis &y = window_.y, &x = window_.x;
-    const float* image = reinterpret_cast<const float*>(operands.get(0) + block.image * image_bytes());
+    const std::byte *image = operands.get(0) + block.image * image_bytes(),
+                    *padding = reinterpret_cast<const std::byte*>(padding_.data());
     // Rows that only unwanted outputs would read may not exist yet in a chain.
     const size_t rows = lesser<size_t>(y.input, greater<ptrdiff_t>(0, y.start(block.rows.end) + 2)), span = size_ + 2;
     for_each_tile(block, [&](size_t index, size_t top, size_t left) {
-      const float *pixels[36], **next = pixels;
+      const std::byte *pixels[36], **next = pixels;
       for (size_t row = y.start(top), r = 0; r < span; ++r, ++row) {
         for (size_t column = x.start(left), c = 0; c < span; ++c, ++column) {
-          *next++ =
-              row < rows && column < x.input ? image + (row * x.input + column) * window_.channels : zeros_.data();
+          *next++ = row < rows && column < x.input ? image + (row * x.input + column) * pixel_bytes_ : padding;
         }
       }
-      transforms_.input(pixels, window_.channels, transformed + index * tile_floats_, input_plane_);
+      transforms_.input(pixels, window_.channels, transformed + index * tile_units_, input_plane_);
     });
   }
 
   // The weights are [panel][plane][input channel][vector][lane], so they are read from start to end.
-  void multiply(size_t tiles, size_t panel, const float* transformed, float* products) const {
-    const size_t vectors = panels_.vectors(panel), plane_floats = window_.channels * vectors * lanes_;
-    const float* weights = weights_.data() + panels_.first_vector(panel) * lanes_ * window_.channels * planes_;
+  void multiply(size_t tiles, size_t panel, const uint32_t* transformed, uint32_t* products) const {
+    const size_t vectors = panels_.vectors(panel), plane_bytes = depth_ * vectors * lanes_ * 4;
+    const std::byte* weights = weights_.data() + panels_.first_vector(panel) * lanes_ * depth_ * planes_ * 4;
     Gemm gemm{};
     gemm.pixel_offsets = tile_offsets_.data(), gemm.pixels = tiles;
-    gemm.depth_offsets = depth_offsets_.data(), gemm.depth = window_.channels;
+    gemm.depth_offsets = depth_offsets_.data(), gemm.depth = depth_;
     gemm.panels = Panels(vectors, vectors), gemm.channels = vectors * lanes_;
-    gemm.bias = zeros_.data(), gemm.output_stride = gemm.channels * sizeof(float);
+    gemm.bias = zeros_.data(), gemm.output_stride = gemm.channels * 4;
     gemm.prefetches = prefetches_;
-    for (size_t plane = 0; plane < planes_; ++plane, weights += plane_floats) {
+    for (size_t plane = 0; plane < planes_; ++plane, weights += plane_bytes) {
       gemm.input = reinterpret_cast<const std::byte*>(transformed + plane * input_plane_);
-      gemm.weights = reinterpret_cast<const std::byte*>(weights);
-      gemm.upcoming = reinterpret_cast<const std::byte*>(weights + plane_floats);
+      gemm.weights = weights;
+      gemm.upcoming = weights + plane_bytes;
       gemm.output = reinterpret_cast<std::byte*>(products + plane * product_plane_);
       multiply_(gemm, {0, 1});
     }
   }
 
-  void transform_output(Operands operands, const Block& block, size_t panel, const float* products) const {
+  void transform_output(Operands operands, const Block& block, size_t panel, const uint32_t* products) const {
     const size_t width = window_.x.output, channel = panels_.first_vector(panel) * lanes_,
-                 floats = panels_.vectors(panel) * lanes_;
+                 units = panels_.vectors(panel) * lanes_;
     for_each_tile(block, [&](size_t index, size_t top, size_t left) {
       const size_t pixel = (block.image * window_.y.output + top) * width + left;
-      const WinogradTile tile{operands.get<float>(input_bytes.size()) + pixel * outputs_,
-                              lesser(size_, block.rows.end - top),
-                              lesser(size_, width - left),
-                              width,
-                              outputs_,
-                              channel,
-                              lesser(floats, outputs_ - channel),
-                              bias_.data(),
-                              epilogue_.at(operands, pixel)};
-      transforms_.output(products + index * floats, product_plane_, tile);
-      for (size_t i = 0; followers_.any() && i < tile.rows * tile.columns; ++i) {
-        float* finished = tile.output + (i / tile.columns * width + i % tile.columns) * outputs_ + channel;
-        followers_.apply(reinterpret_cast<std::byte*>(finished), nullptr, tile.channels);
-      }
+      transforms_.output(
+          products + index * units, product_plane_,
+          {operands.get(input_bytes.size()) + pixel * outputs_ * element_bytes_, lesser(size_, block.rows.end - top),
+           lesser(size_, width - left), width, outputs_, channel, lesser(units, outputs_ - channel), bias_.data(),
+           epilogue_.at(operands, pixel), scales_.data(), requantization_});
     });
   }
 
-  size_t lanes_, size_, planes_, outputs_, block_tiles_;
+  size_t element_bytes_, lanes_, size_, planes_, outputs_;
+  size_t depth_;  // like the other sizes of transformed data, in 4-byte units
+  size_t block_tiles_;
   WinogradTransforms transforms_;
   GemmKernel multiply_;
   Panels panels_;
   FloatEpilogueArguments epilogue_;
   Followers followers_;
-  Constant<float> weights_, bias_;
-  std::vector<float> zeros_;
-  size_t tile_floats_, input_plane_, product_plane_;
+  Constant<std::byte> weights_, bias_;
+  Constant<float> scales_;
+  Requantization requantization_{};
+  std::vector<uint32_t> padding_, zeros_;
+  size_t tile_units_, input_plane_, product_plane_;
   bool prefetches_;
   std::vector<uint32_t> tile_offsets_, depth_offsets_;
 };

@@ -29,9 +29,8 @@ LEAST_PREFETCHED_BYTES = 128 << 10
 
 _LEAST_MERGED_PIXELS = 1024
 _MOST_MERGED_VECTORS = 2
-# Costs, in multiply-adds of one vector.
-_UNITS_PER_FINISHED_VECTOR = 6
-_UNITS_PER_BROADCAST = 0.2
+_COST_OF_FINISHING = 6
+_LEAST_COST_OF_A_UNIT = 1.6
 
 
 @frozen
@@ -100,18 +99,28 @@ class _Layout:
         return np.require(padded(np.tile(values, self.merged).reshape(self.groups, -1), lanes), None, ["C", "A"])
 
 
-def _pixels_to_merge(window: Window, x: TensorInfo, y: TensorInfo, lanes: int) -> int:
-    """A few output channels leave most lanes empty. Neighbouring pixels can fill them, for some products with 0."""
-    per_unit = 4 // x.dtype.itemsize
+def best_merging(window: Window, x: TensorInfo, y: TensorInfo, traits: IsaTraits) -> tuple[float, int]:
+    """The cost of an output pixel, in vector multiply-adds, and how many neighbouring pixels to compute as one.
+
+    A few output channels leave most lanes empty. Neighbouring pixels can fill them, for some products with 0.
+    """
+    per_unit = 1 if not x.quantization else 4 if traits.has_dot_bytes and x.dtype.itemsize == 1 else 2
 
     def cost(merged: int) -> float:
         units = window.kernel[0] * -(-(window.kernel[1] + (merged - 1) * window.strides[1]) * x.shape[3] // per_unit)
-        vectors = -(-merged * y.shape[3] // lanes)
-        return (vectors * (units + _UNITS_PER_FINISHED_VECTOR) + units * _UNITS_PER_BROADCAST) / merged
+        return tile_cost(units, -(-merged * y.shape[3] // traits.lanes)) / merged
 
-    if math.prod(y.shape[:3]) < _LEAST_MERGED_PIXELS or y.shape[3] > _MOST_MERGED_VECTORS * lanes:
-        return 1
-    return min((merged for merged in range(1, lanes + 1) if y.shape[2] % merged == 0), key=cost)
+    is_narrow = math.prod(y.shape[:3]) >= _LEAST_MERGED_PIXELS and y.shape[3] <= _MOST_MERGED_VECTORS * traits.lanes
+    return min(
+        (cost(merged), merged)
+        for merged in range(1, 1 + (traits.lanes if is_narrow else 1))
+        if y.shape[2] % merged == 0
+    )
+
+
+def tile_cost(units: int, vectors: int) -> float:
+    """Of one pixel, in vector multiply-adds. With one vector, the loads take longer than the arithmetic."""
+    return max(vectors, _LEAST_COST_OF_A_UNIT) * units + vectors * _COST_OF_FINISHING
 
 
 def gemm_recipe(layer: Weighted, site: Site, ending: Ending) -> Recipe:
@@ -137,7 +146,7 @@ def gemm_recipe(layer: Weighted, site: Site, ending: Ending) -> Recipe:
         traits = isa_traits(site.context.isa)
         joins_columns = groups == 1 and window.dilations[1] == 1
         may_merge = joins_columns and isinstance(layer, Convolution) and ending.has_whole_pixels
-        merged, (down, across) = _pixels_to_merge(window, x, y, traits.lanes) if may_merge else 1, window.strides
+        merged, (down, across) = best_merging(window, x, y, traits)[1] if may_merge else 1, window.strides
         layout = _Layout(groups, window.kernel[0] * (1 if joins_columns else window.kernel[1]), merged, across)
         pack = _pack_integers if x.quantization else _pack_hybrid if is_hybrid else _pack_floats
         key = pack, layout, layer.clamp, x.dtype, x.quantization, y.dtype, y.quantization

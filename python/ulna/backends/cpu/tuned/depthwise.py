@@ -12,6 +12,11 @@ from ulna.backends.cpu.tuned.integer_products import IntegerInput, centred_weigh
 from ulna.backends.cpu.tuned.packing import IsaTraits, Packed, aligned_empty, as_units, isa_traits, padded, split_words
 from ulna.layers import DepthwiseConvolution
 from ulna.layers.window import Window
+from ulna.tensor import TensorInfo
+
+_MOST_COLUMN_VECTORS = 3
+_LONGEST_PERIOD = 15
+_LEAST_COLUMN_IMAGE = 12
 
 
 def depthwise_recipe(layer: DepthwiseConvolution, site: Site, ending: Ending) -> Recipe:
@@ -21,7 +26,7 @@ def depthwise_recipe(layer: DepthwiseConvolution, site: Site, ending: Ending) ->
     step = "integer_depthwise" if x.quantization else "float_depthwise"
 
     def arguments() -> dict[str, Any]:
-        traits = isa_traits(site.context.isa)
+        traits, slope_pixels = isa_traits(site.context.isa), 1
         if x.quantization:
             # After this many chunks the channels line up again, or the row ends.
             chunk, channels = 4 * traits.lanes, x.shape[3]
@@ -29,19 +34,34 @@ def depthwise_recipe(layer: DepthwiseConvolution, site: Site, ending: Ending) ->
             key = step, _slides(window), phases, layer.clamp, x.dtype, x.quantization, y.dtype, y.quantization
             packed = site.shared(key, constants_of(site), lambda: _pack_integers(layer, site, phases, traits))
         else:
-            packed = site.shared(step, constants_of(site), lambda: _pack_floats(site, traits))
-        return {**window_arguments(window, x.shape, y.shape), **packed.for_step(), **ending.arguments(traits.lanes)}
+            period = _column_period(window, y, traits.lanes) if ending.has_whole_pixels else 0
+            packed = site.shared((step, period), constants_of(site), lambda: _pack_floats(site, period, traits))
+            slope_pixels = y.shape[2] if period else 1
+        tail = ending.arguments(traits.lanes, slope_pixels=slope_pixels)
+        return {**window_arguments(window, x.shape, y.shape), **packed.for_step(), **tail}
 
     return Recipe(step, arguments, ending.step_inputs, kernel=f"{step}_{'x'.join(map(str, window.kernel))}")
 
 
-def _pack_floats(site: Site, traits: IsaTraits) -> Packed:
-    channels = site.outputs[0].shape[3]
-    rows = np.vstack([float_constant(site, 2, channels), float_constant(site, 1).reshape(-1, channels)])
-    by_vector = padded(rows, traits.lanes).reshape(len(rows), -1, traits.lanes).transpose(1, 0, 2)
+def _column_period(window: Window, y: TensorInfo, lanes: int) -> int:
+    """After how many vectors the column kernel's weights repeat, or 0 where the row kernel is better."""
+    _, height, width, channels = y.shape
+    period = channels // math.gcd(channels, lanes)
+    fits = window.kernel[0] in (3, 5) and window.strides == (1, 1) and window.dilations[0] == 1
+    is_narrow = channels <= _MOST_COLUMN_VECTORS * lanes and period <= _LONGEST_PERIOD
+    return period if fits and is_narrow and min(height, width) >= _LEAST_COLUMN_IMAGE else 0
+
+
+def _pack_floats(site: Site, period: int, traits: IsaTraits) -> Packed:
+    channels, taps = site.outputs[0].shape[3], float_constant(site, 1)[0]
+    rows = np.vstack(
+        [float_constant(site, 2, channels), (taps.swapaxes(0, 1) if period else taps).reshape(-1, channels)]
+    )
+    rows = rows[:, np.arange(period * traits.lanes) % channels] if period else padded(rows, traits.lanes)
+    by_vector = rows.reshape(len(rows), -1, traits.lanes).transpose(1, 0, 2)
     weights = aligned_empty(by_vector.shape, np.float32)
     weights[...] = by_vector
-    return Packed({"weights": weights})
+    return Packed({"weights": weights, "period": period})
 
 
 def _slides(window: Window) -> bool:

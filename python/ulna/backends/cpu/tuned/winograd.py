@@ -1,4 +1,4 @@
-"""Float 3x3 convolutions by Winograd's method, where that is faster."""
+"""3x3 convolutions by Winograd's method, where that is faster: floats, and 8-bit values without a byte dot product."""
 
 import math
 from typing import Any
@@ -6,82 +6,129 @@ from typing import Any
 import numpy as np
 
 from ulna.backends.cpu.rules import Recipe, Site
-from ulna.backends.cpu.tuned.convolution import LEAST_PREFETCHED_BYTES, constants_of, float_constant, window_arguments
+from ulna.backends.cpu.tuned.convolution import (
+    LEAST_PREFETCHED_BYTES,
+    best_merging,
+    constants_of,
+    float_constant,
+    tile_cost,
+    window_arguments,
+)
 from ulna.backends.cpu.tuned.fused import Ending
-from ulna.backends.cpu.tuned.packing import IsaTraits, Packed, aligned_empty, isa_traits, padded, panel_widths
+from ulna.backends.cpu.tuned.integer_products import IntegerInput, centred_weights, requantization
+from ulna.backends.cpu.tuned.packing import (
+    IsaTraits,
+    Packed,
+    aligned_empty,
+    isa_traits,
+    padded,
+    panel_widths,
+    split_words,
+)
 from ulna.backends.machine import level2_cache_bytes
 from ulna.layers import Convolution
-from ulna.tensor import Array
+from ulna.tensor import Array, DataType, largest_magnitude
 
 # By the tile's size, as cpp/kernels/winograd.h has them. Infinity is the last point of each.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 
-# The cost model, in cycles of a core with two multipliers.
-_CYCLES_PER_TRANSFORMED_VECTOR = 3.0
-_WEIGHT_BYTES_PER_CYCLE = 16
-_LEAST_GAIN = 1.2
-_BLOCK_SHARE = 0.4
+# The cost model, in vector multiply-adds.
+_COST_OF_A_TRANSFORMED_VECTOR = 5
+_COST_OF_A_WEIGHT_BYTE = 1 / 8
+_LEAST_GAIN = 1.15
+
+_LEAST_BLOCK_TILES, _MOST_BLOCK_TILES = 24, 48
+
+
+def _tile_sizes(site: Site, traits: IsaTraits) -> tuple[int, ...]:
+    (x, weights), (y,) = site.inputs[:2], site.outputs
+    if not x.quantization:
+        return 2, 4
+    is_exact = 4 * 9 * x.shape[3] * 255 * largest_magnitude(weights) < 2**31
+    return (2,) if is_exact and x.dtype.itemsize == y.dtype.itemsize == 1 and not traits.has_dot_bytes else ()
 
 
 def winograd_recipe(layer: Convolution, site: Site, ending: Ending) -> Recipe | None:
     x, y, window = site.inputs[0], site.outputs[0], layer.window(site.inputs[1].shape)
-    if x.quantization or (window.kernel, window.strides, window.dilations, layer.groups) != ((3, 3), (1, 1), (1, 1), 1):
+    if (window.kernel, window.strides, window.dilations, layer.groups) != ((3, 3), (1, 1), (1, 1), 1):
         return None
     traits = isa_traits(site.context.isa)
     batch, height, width, outputs = y.shape
-    channels, vectors = x.shape[3], -(-outputs // traits.lanes)
+    units, vectors = -(-x.shape[3] // (2 if x.quantization else 1)), -(-outputs // traits.lanes)
+    reading_a_tap = units * vectors * traits.lanes * 4 * _COST_OF_A_WEIGHT_BYTE
 
     def tiles(size: int) -> int:
         return -(-height // size) * -(-width // size)
 
-    def cycles(products: int, taps: int, transformed_vectors: int) -> float:
-        arithmetic = (
-            products * taps * (vectors * (channels / 2 + 1) + transformed_vectors * _CYCLES_PER_TRANSFORMED_VECTOR)
-        )
-        return batch * arithmetic + taps * channels * vectors * traits.lanes * 4 / _WEIGHT_BYTES_PER_CYCLE
+    def cost(size: int) -> float:
+        plane = tile_cost(units, vectors) + (-(-units // traits.lanes) + vectors / 2) * _COST_OF_A_TRANSFORMED_VECTOR
+        return (size + 2) ** 2 * (batch * tiles(size) * plane + reading_a_tap)
 
-    transformed = -(-channels // traits.lanes) + vectors
-    cost, size = min((cycles(tiles(size), (size + 2) ** 2, transformed), size) for size in _POINTS)
-    if cost * _LEAST_GAIN > cycles(height * width, 9, 0):
+    direct = batch * height * width * best_merging(window, x, y, traits)[0] + 9 * reading_a_tap
+    size = min(_tile_sizes(site, traits), key=cost, default=0)
+    if not size or cost(size) * _LEAST_GAIN > direct:
         return None
 
     def arguments() -> dict[str, Any]:
-        packed = site.shared(("winograd", size), constants_of(site), lambda: _pack(site, size, traits)).for_step()
-        # Whole GEMM tiles, as many as keep a block's planes in L2; but at least enough to repay reading the weights.
-        tile_bytes = (size + 2) ** 2 * 4 * (channels + min(vectors, traits.panel_vectors) * traits.lanes)
-        fitting = min(48, max(24, int(level2_cache_bytes() * _BLOCK_SHARE / tile_bytes) // 24 * 24))
+        pack = _pack_integers if x.quantization else _pack_floats
+        key = pack, size, layer.clamp, x.dtype, x.quantization, y.dtype, y.quantization
+        packed = site.shared(key, constants_of(site), lambda: Packed(pack(layer, site, size, traits))).for_step()
+        # As many tiles as keep a block's planes in L2, but at least enough to repay reading the weights.
+        tile_bytes = (size + 2) ** 2 * 4 * (units + min(vectors, traits.panel_vectors) * traits.lanes)
+        fitting = _MOST_BLOCK_TILES if 3 * _MOST_BLOCK_TILES * tile_bytes < level2_cache_bytes() else _LEAST_BLOCK_TILES
         blocks = max(1, round(tiles(size) / fitting))
         return {
             **window_arguments(window, x.shape, y.shape),
             **packed,
             **ending.arguments(traits.lanes),
             "outputs": outputs,
-            "large_tiles": size == 4,
             "block_tiles": fitting if blocks > 2 else -(-tiles(size) // blocks),
             "prefetches": packed["weights"].nbytes >= LEAST_PREFETCHED_BYTES,
         }
 
-    return Recipe("winograd", arguments, ending.step_inputs, kernel=f"winograd_{size}x{size}")
+    numbers = "integer" if x.quantization else "float"
+    return Recipe("winograd", arguments, ending.step_inputs, kernel=f"{numbers}_winograd_{size}x{size}")
 
 
-def _filter_transform(size: int) -> Array:
-    points = _POINTS[size]
-    rows = [np.array([1, p, p * p]) / math.prod(p - q for q in points if q != p) for p in points]
-    return np.array([*rows, [0, 0, 1]])
+def _transformed(weights: Array, size: int, traits: IsaTraits) -> Array:
+    """[outputs, 3, 3, inputs] as [panel][plane][unit of inputs][vector][lane], with a tile's planes in column order.
 
-
-def _pack(site: Site, size: int, traits: IsaTraits) -> Packed:
-    """[panel][plane][input channel][vector][lane], with a tile's planes in column order."""
-    weights = padded(float_constant(site, 1), traits.lanes, axis=0)
-    outputs, channels, line = weights.shape[0], weights.shape[3], _filter_transform(size)
-    transform = np.einsum("ry,cx->cryx", line, line).reshape(-1, 9).astype(np.float32)
-    packed = aligned_empty((len(transform) * channels * outputs,), np.float32)
+    float32 stays float32. int16 is scaled by 4, which makes it whole, and goes in pairs.
+    """
+    points, per_unit = _POINTS[size], 4 // weights.itemsize
+    line = [*(np.array([1, p, p * p]) / math.prod(p - q for q in points if q != p) for p in points), [0, 0, 1]]
+    transform = (np.einsum("ry,cx->cryx", line, line).reshape(-1, 9) * per_unit**2).astype(np.float32)
+    weights = padded(padded(weights, traits.lanes, axis=0), per_unit)
+    packed = aligned_empty((weights.size // 9 * len(transform),), weights.dtype)
     first = 0
-    for width in panel_widths(outputs, traits):
-        taps = weights[first : first + width].reshape(width, -1).T.reshape(9, -1)
-        target = packed[first * len(transform) * channels :][: len(transform) * taps.shape[1]]
-        np.matmul(transform, taps, out=target.reshape(len(transform), -1))
+    for width in panel_widths(len(weights), traits):
+        taps = weights[first : first + width].reshape(width, -1, per_unit).swapaxes(0, 1).reshape(9, -1)
+        target = packed[first * len(transform) * weights.shape[3] :][: len(transform) * taps.shape[1]]
+        np.matmul(transform, taps, out=target.reshape(len(transform), -1), casting="unsafe")
         first += width
-    return Packed(
-        {"weights": packed, "bias": padded(float_constant(site, 2, site.outputs[0].shape[3]), traits.lanes).copy()}
-    )
+    return packed
+
+
+def _pack_floats(layer: Convolution, site: Site, size: int, traits: IsaTraits) -> dict[str, Any]:
+    return {
+        "transforms": "two" if size == 2 else "four",
+        "padding_pattern": 0,
+        "weights": _transformed(float_constant(site, 1), size, traits),
+        "bias": padded(float_constant(site, 2, site.outputs[0].shape[3]), traits.lanes).copy(),
+    }
+
+
+def _pack_integers(layer: Convolution, site: Site, size: int, traits: IsaTraits) -> dict[str, Any]:
+    x, y, values = site.inputs[0], site.outputs[0], centred_weights(layer, site)
+    weights = _transformed(values.astype(np.int16).reshape(site.inputs[1].shape), size, traits)
+    if traits.splits_words:
+        split_words(weights, traits.lanes)
+    unstaged, multipliers = IntegerInput("copy", x.zero_point, 1), layer.multipliers(site.inputs, y)
+    return {
+        **unstaged.arguments(),
+        "transforms": "signed_bytes" if x.dtype == DataType.INT8 else "unsigned_bytes",
+        "weights": weights,
+        "bias": padded(unstaged.folded_bias(site, values), traits.lanes),
+        "scales": padded(multipliers, traits.lanes).copy(),
+        "requantization": requantization(y, layer.clamp, multipliers),
+    }
