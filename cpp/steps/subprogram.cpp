@@ -3,6 +3,8 @@
 #include <alloca.h>
 
 #include <algorithm>
+#include <atomic>
+#include <exception>
 
 namespace ulna {
 
@@ -33,21 +35,53 @@ void Subprogram::run(Operands operands, const Context& context) const {
 
 namespace {
 
-// A layer that is computed as several others.
+// A layer that is computed as several others, once or for each of some equal slices of its operands.
 class SequenceStep : public Step {
  public:
   explicit SequenceStep(const Arguments& a)
-      : body_(a.program("program"), a.sizes("input_bytes"), a.sizes("output_bytes")) {
-    input_bytes = a.sizes("input_bytes");
-    output_bytes = a.sizes("output_bytes");
-    scratch_bytes = body_.scratch_bytes();
-    shared_bytes = body_.shared_bytes();
+      : body_(a.program("program"), a.sizes("input_bytes"), a.sizes("output_bytes")),
+        repeats_(a.has("repeats") ? a.size("repeats", 1, INT32_MAX) : 1),
+        shares_slices_(a.has("shares_slices") && a.flag("shares_slices")) {
+    for (const size_t bytes : a.sizes("input_bytes"))
+      input_bytes.push_back(product(repeats_, slice_bytes_.emplace_back(bytes)));
+    for (const size_t bytes : a.sizes("output_bytes"))
+      output_bytes.push_back(product(repeats_, slice_bytes_.emplace_back(bytes)));
+    scratch_bytes = body_.scratch_bytes() + (shares_slices_ ? body_.shared_bytes() : 0);
+    shared_bytes = shares_slices_ ? 0 : body_.shared_bytes();
   }
 
-  void run(Operands operands, const Context& context) const override { body_.run(operands, context); }
+  void run(Operands operands, const Context& context) const override {
+    if (!shares_slices_) {
+      for (size_t slice = 0; slice < repeats_; ++slice) run_slice(operands, slice, context);
+      return;
+    }
+    std::atomic_flag failed;
+    std::exception_ptr failure;
+    context.parallel(repeats_, [&](size_t slice, std::byte* scratch) {
+      Crew alone(1);
+      const bool is_caller = scratch == context.scratch;
+      try {
+        if (!failed.test())
+          run_slice(operands, slice,
+                    {alone, scratch, 0, scratch + body_.scratch_bytes(), is_caller ? context.check_interrupt : +[] {}});
+      } catch (const std::exception&) {
+        if (!failed.test_and_set()) failure = std::current_exception();
+      }
+    });
+    if (failure) std::rethrow_exception(failure);
+  }
 
  private:
+  void run_slice(Operands operands, size_t slice, const Context& context) const {
+    auto** addresses = static_cast<std::byte**>(alloca((1 + slice_bytes_.size()) * sizeof(std::byte*)));
+    for (size_t i = 0; i < slice_bytes_.size(); ++i) addresses[i] = operands.get(i) + slice * slice_bytes_[i];
+    body_.run({addresses}, context);
+  }
+
   Subprogram body_;
+  size_t repeats_;
+  bool shares_slices_;  // each thread takes whole slices, so that threads meet only once
+  std::vector<size_t> slice_bytes_;
 };
 
 // A layer whose outputs are all empty.

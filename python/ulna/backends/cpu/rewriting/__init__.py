@@ -1,6 +1,7 @@
 """Rewrites CpuAcc's own layers into fewer and faster steps. Integer results keep every bit."""
 
 from ulna.backends.context import LoadContext
+from ulna.backends.cpu.rewriting.batch_slices import slice_batch
 from ulna.backends.cpu.rewriting.chains import form_chains
 from ulna.backends.cpu.rewriting.channel_gathers import gather_channels
 from ulna.backends.cpu.rewriting.expansions import inline_expansions
@@ -13,6 +14,7 @@ from ulna.layers import BatchMatMul, Concat, IntegerMatMul, StridedSlice, Transp
 
 
 def rewrite(network: Builder, context: LoadContext) -> None:
+    slice_batch(network)
     layers = network.layers
     kinds = {type(layer.descriptor) for layer in layers}
     if IntegerMatMul in kinds:

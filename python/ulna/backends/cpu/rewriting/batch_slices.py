@@ -1,0 +1,154 @@
+"""Runs a large batch through the whole network a few items at a time, so that it needs no more cache than they do."""
+
+import copy
+from dataclasses import replace
+
+from ulna import layers
+from ulna.backends.cpu.rules import Plan, Recipe, Site, rule
+from ulna.backends.cpu.subprogram import BACKEND_ID, compile_network
+from ulna.backends.machine import level2_cache_bytes
+from ulna.graph.builder import Builder
+from ulna.graph.network import Network
+from ulna.graph.nodes import Layer, Tensor
+from ulna.layers.activation import Pointwise
+from ulna.layers.base import Descriptor, Infos, normalize_axes
+from ulna.layers.weighted import Weighted
+from ulna.records import frozen
+from ulna.tensor import TensorInfo
+
+_LEAST_LAYERS = 4
+# Each slice reads all of the weights again, which is cheap beside this many bytes of tensors for each of theirs.
+_TENSOR_BYTES_PER_WEIGHT_BYTE = 0.2
+_L2_SHARE = 1 / 8
+_SLICES_THAT_EVEN_OUT = 8
+
+
+@frozen(eq=False)
+class BatchSlices(Descriptor):
+    """`body`, for each of `count` equal slices of the inputs' and outputs' first axis."""
+
+    body: Network
+    count: int
+
+    arity = (1, 1024)
+
+    def infer(self, inputs: Infos) -> list[TensorInfo]:
+        return [y.info.with_shape((y.shape[0] * self.count, *y.shape[1:])) for y in self.body.outputs.values()]
+
+    def multiply_adds(self, inputs: Infos, outputs: Infos) -> int:
+        return self.count * sum(x.descriptor.multiply_adds(x.input_infos, x.output_infos) for x in self.body.layers)
+
+
+@rule(BatchSlices)
+def _batch_slices(layer: BatchSlices, site: Site) -> Plan:
+    threads = site.context.threads
+    shares_slices = layer.count % threads == 0 or layer.count >= _SLICES_THAT_EVEN_OUT * threads
+    context = copy.copy(site.context)  # with the same cache of weights
+    context.threads = 1 if shares_slices else threads
+    return Recipe(
+        "sequence",
+        lambda: {
+            "program": compile_network(layer.body, context),
+            "shares_slices": shares_slices and threads > 1,
+            "repeats": layer.count,
+            "input_bytes": [x.nbytes // layer.count for x in site.inputs],
+            "output_bytes": [y.nbytes // layer.count for y in site.outputs],
+        },
+        kernel=f"{layer.count}_batch_slices",
+    )
+
+
+def slice_batch(network: Builder) -> None:
+    batches = {x.shape[0] if x.rank > 1 else 1 for x in network.inputs.values()}
+    if len(batches) != 1 or (batch := batches.pop()) < 2 or network.variables:
+        return
+    members = network.layers
+    if len(members) < _LEAST_LAYERS or not all(_keeps_items_apart(layer, batch) for layer in members):
+        return
+    sizes = [layer.output.info.nbytes for layer in members]
+    weights = sum(layer.inputs[1].info.nbytes for layer in members if isinstance(layer.descriptor, Weighted))
+    most = min(
+        sum(sizes) / max(1, weights * _TENSOR_BYTES_PER_WEIGHT_BYTE), max(sizes) / (level2_cache_bytes() * _L2_SHARE)
+    )
+    count = next((n for n in range(min(batch, int(most)), 1, -1) if batch % n == 0), 1)
+    if count == 1:
+        return
+
+    body = Builder()
+
+    def sliced(info: TensorInfo) -> TensorInfo:
+        return info.with_shape((info.shape[0] // count, *info.shape[1:]))
+
+    copies = {x: body.add_input(name, sliced(x.info)) for name, x in network.inputs.items()}
+    for layer in members:
+        inputs, y = [x.copy_constant() if x.is_constant else copies[x] for x in layer.inputs], sliced(layer.output.info)
+        descriptor = layer.descriptor
+        if isinstance(descriptor, layers.StridedSlice):
+            taken = body.slice(inputs[0], dict(enumerate(descriptor.resolve(layer.inputs[0].shape)[0][1:], 1)))
+            descriptor, inputs = layers.Reshape(y.shape), [taken]
+        elif isinstance(descriptor, layers.Reshape | layers.Resize):
+            descriptor = replace(descriptor, shape=y.shape)
+        (copies[layer.output],) = body.add_layer(descriptor, inputs, [y], name=layer.name)
+    body.outputs = {name: copies[y] for name, y in network.outputs.items()}
+
+    results = network.add_layer(BatchSlices(body, count), list(network.inputs.values()), name=members[-1].name)
+    assert results[0].producer
+    results[0].producer.backend = BACKEND_ID
+    old, network.outputs = network.outputs, dict(zip(network.outputs, results))
+    for (name, y), result in zip(old.items(), results):
+        result.name = name
+        network.discard(y)
+
+
+def _keeps_items_apart(layer: Layer, batch: int) -> bool:
+    """Whether each of `batch` equal slices of the output's first axis depends only on the same slice of the inputs."""
+    descriptor, y = layer.descriptor, layer.output
+    computed = [x for x in layer.inputs if not x.is_constant]
+    if layer.backend != BACKEND_ID or not computed or not all(_can_slice(x, batch) for x in (*computed, y)):
+        return False
+    first = layer.inputs[0]
+    if isinstance(descriptor, layers.Reshape):
+        return True
+    if any(x.shape[0] != y.shape[0] for x in computed):
+        return False
+    broadcasts = all(x.rank == y.rank for x in computed) and all(
+        x.rank < y.rank or x.shape[0] == 1 for x in layer.inputs if x.is_constant
+    )
+    match descriptor:
+        case Weighted():
+            return computed == [first] and first.rank > 1
+        case (
+            Pointwise()
+            | layers.Pooling()
+            | layers.Quantize()
+            | layers.Dequantize()
+            | layers.Cast()
+            | layers.Reinterpret()
+        ):
+            return True
+        case layers.ElementwiseBinary() | layers.Comparison() | layers.Select():
+            return broadcasts
+        case layers.BatchMatMul():
+            return broadcasts and y.rank > 2
+        case layers.Normalization():
+            return broadcasts and 0 not in normalize_axes(descriptor.axes, first.rank)
+        case layers.Reduce():
+            return 0 not in normalize_axes(descriptor.axes, first.rank)
+        case layers.Softmax() | layers.ArgMinMax() | layers.Concat():
+            return descriptor.axis % first.rank != 0 and len(computed) == len(layer.inputs)
+        case layers.Transpose():
+            return descriptor.permutation[0] == 0
+        case layers.Pad():
+            return descriptor.padding[0] == (0, 0)
+        case layers.Resize():
+            return not descriptor.resizes(0, first.shape[0])
+        case layers.StridedSlice():
+            return descriptor.resolve(first.shape)[0][0] == range(first.shape[0])
+        case layers.Gather():
+            return first.is_constant and descriptor.axis % first.rank == 0
+    return False
+
+
+def _can_slice(x: Tensor, batch: int) -> bool:
+    is_per_axis = x.quantization is not None and x.quantization.axis is not None
+    return x.rank > 0 and x.info.size > 0 and x.shape[0] % batch == 0 and not is_per_axis
