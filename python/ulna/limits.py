@@ -1,5 +1,6 @@
 """Limits on what a model may ask for. Each is far above what real models need, and has an environment variable."""
 
+import math
 import os
 from typing import NamedTuple
 
@@ -38,6 +39,11 @@ MEMORY = Limit("ULNA_MEMORY_LIMIT", 16 << 30, "bytes")
 LAYERS = Limit("ULNA_LAYER_LIMIT", 200_000, "layers")
 NESTING = Limit("ULNA_NESTING_LIMIT", 32, "levels")
 TRIPS = Limit("ULNA_TRIP_LIMIT", 1_000_000, "trips")
+
+
+def check_table(subject: str, *lengths: int) -> None:
+    """For an array that a layer or importer works with, whose size a few bytes of a file could otherwise set freely."""
+    TENSOR.check(subject, 4 * math.prod(filter(None, lengths)))
 
 
 def check_settings() -> None:

@@ -47,6 +47,14 @@ GREEDY = {
     "padding": (one_operator("PAD", ONE, [[2**31 - 1, 2**31 - 1]]), "TENSOR"),
     "an empty tensor": (onnx_file("y = Relu(x)", f"[0, {2**40}, {2**40}]"), "TENSOR"),
     "an inner tensor": (onnx_file(expanded("t", "x", 25 * 10**9) + "y = ReduceSum(t)"), "TENSOR"),
+    "a padded image": (
+        onnx_file("y = MaxPool<kernel_shape = [1], pads = [0, 30000000000], strides = [30000000000]>(x)", "[1, 1, 1]"),
+        "TENSOR",
+    ),
+    "a grid": (
+        onnx_file("s = Constant<value_ints = [1, 1, 99999, 99999]>() y = AffineGrid(x, s)", "[1, 2, 3]"),
+        "TENSOR",
+    ),
     "many outputs": (many_outputs(), "MEMORY"),
     "many folded constants": (onnx_file(sum_of_many("one")), "MEMORY"),
 }

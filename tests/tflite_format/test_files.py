@@ -170,7 +170,7 @@ def test_bilinear_resize_of_raw_pixels(engine):
     ("kind", "inputs"), [("RANGE", (0, 2**31 - 1, 1)), ("ONE_HOT", (TensorInfo((), "int32"), 2**31 - 1, 1, 0))]
 )
 def test_a_small_file_cannot_ask_for_a_huge_table(kind, inputs):
-    with pytest.raises(ulna.ModelError, match=f"{kind}.*found 2147483647"):
+    with pytest.raises(ulna.ModelError, match=f"{kind}.*ULNA_TENSOR_LIMIT"):
         ulna.load(one_operator(kind, *inputs))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ulna import limits
-from ulna.errors import InvalidArgumentError, require
+from ulna.errors import Error, InvalidArgumentError, ModelError, require
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Descriptor
 from ulna.tensor import Array, Quantization, TensorInfo
@@ -84,7 +84,7 @@ class Network:
                 info = TensorInfo(info.shape, info.dtype if dtype is None else dtype, quantization or info.quantization)
                 if info != natural:
                     descriptor.check_output(natural, info)
-        except InvalidArgumentError as error:
+        except (InvalidArgumentError, ModelError) as error:
             raise self._named_error(error, descriptor, name) from None
         return self._append(descriptor, inputs, [info], name)[0]
 
@@ -100,7 +100,7 @@ class Network:
         input_infos = _input_infos(descriptor, inputs)
         try:
             infos = descriptor.validate(input_infos, output_infos)
-        except InvalidArgumentError as error:
+        except (InvalidArgumentError, ModelError) as error:
             raise self._named_error(error, descriptor, name) from None
         return self._append(descriptor, inputs, infos, name)
 
@@ -136,8 +136,8 @@ class Network:
             raise limits.TENSOR.exceeded(f"tensor {name!r} of {info}", extent)
         return Tensor(name, info)
 
-    def _named_error(self, error: InvalidArgumentError, descriptor: Descriptor, name: str) -> InvalidArgumentError:
-        return InvalidArgumentError(f"{descriptor.kind} layer {name or self._default_name(descriptor)!r}: {error}")
+    def _named_error(self, error: Error, descriptor: Descriptor, name: str) -> Error:
+        return type(error)(f"{descriptor.kind} layer {name or self._default_name(descriptor)!r}: {error}")
 
     def _append(
         self, descriptor: Descriptor, inputs: Sequence[Tensor], infos: list[TensorInfo], name: str

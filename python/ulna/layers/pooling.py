@@ -49,8 +49,7 @@ class Pooling(Descriptor):
             require_real(x)
         if len(self.counted_padding) not in (0, len(self.kernel)):
             raise InvalidArgumentError(f"counted padding {self.counted_padding} does not fit the kernel")
-        size = self.window.output_size(x.shape[1:-1])
-        return [x.with_shape((x.shape[0], *size, x.shape[-1]))]
+        return [x.with_shape(self.window.output_shape(x.shape, x.shape[-1] if x.rank else 0))]
 
     def divisors(self, image: Shape) -> Array:
         """How many elements each output pixel's mean is over, at least 1."""

@@ -123,6 +123,8 @@ class Softmax(Descriptor):
     def infer(self, inputs: Infos) -> list[TensorInfo]:
         require_real(inputs[0])
         normalize_axis(self.axis, inputs[0].rank)
+        if not math.isfinite(self.beta):
+            raise InvalidArgumentError(f"expected a finite beta, found {self.beta}")
         return [inputs[0]]
 
     def compute(self, *inputs: Array) -> Array:

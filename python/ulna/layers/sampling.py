@@ -9,6 +9,7 @@ import numpy as np
 from ulna.errors import InvalidArgumentError, require
 from ulna.layers.base import Descriptor, Infos, require_indices, require_rank, require_real
 from ulna.layers.indexing import checked_indices
+from ulna.limits import check_table
 from ulna.records import frozen
 from ulna.tensor import Array, TensorInfo
 
@@ -117,6 +118,7 @@ class RoiAlign(Descriptor):
             raise InvalidArgumentError(f"expected [n, 4] regions and [n] images, found {regions} and {images}")
         require(len(self.size) == 2 and min(self.size) > 0, f"expected a positive height and width, found {self.size}")
         require(self.samples >= 0, f"expected 0 or more samples, found {self.samples}")
+        check_table("sampling a region", *self.size, self.samples, self.samples)
         return [x.with_shape((images.shape[0], *self.size, x.shape[3]))]
 
     def _taps(self, start: float, end: float, bins: int, size: int) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from ulna import limits
 from ulna.errors import InvalidArgumentError, require
 from ulna.layers.base import Descriptor, Infos, broadcast_shape, require_clamp, require_rank, require_real
 from ulna.layers.numerics import NO_CLAMP, Clamp, centred, decode, multiplier, round_steps, scaled
@@ -114,7 +115,7 @@ class Convolution(Sliding):
 
     def output_shape(self, x: TensorInfo, weights: TensorInfo) -> Shape:
         _require_groups(x, weights, self.groups)
-        return (x.shape[0], *self.window(weights.shape).output_size(x.shape[1:-1]), weights.shape[0])
+        return self.window(weights.shape).output_shape(x.shape, weights.shape[0])
 
     def products(self, x: Array, weights: Array) -> Array:
         taps = self.window(weights.shape).taps(x)
@@ -132,7 +133,7 @@ class DepthwiseConvolution(Sliding):
         require_rank(weights, 4, "the weights")
         if weights.shape[0] != 1 or not x.shape[3] or weights.shape[3] % x.shape[3]:
             raise InvalidArgumentError(f"depthwise weights of {weights} do not fit an input of {x}")
-        return (x.shape[0], *self.window(weights.shape).output_size(x.shape[1:3]), weights.shape[3])
+        return self.window(weights.shape).output_shape(x.shape, weights.shape[3])
 
     def products(self, x: Array, weights: Array) -> Array:
         x = np.repeat(x, weights.shape[3] // x.shape[3], axis=3)
@@ -157,7 +158,9 @@ class TransposeConvolution(Sliding):
     def output_shape(self, x: TensorInfo, weights: TensorInfo) -> Shape:
         _require_groups(x, weights, self.groups)
         window = self.window(weights.shape)
-        sizes = (size - sum(pair) for size, pair in zip(self.full_size(x.shape[1:-1], window), window.padding))
+        full = self.full_size(x.shape[1:-1], window)
+        limits.check_table("the result before its padding is cut", x.shape[0], *full, weights.shape[0])
+        sizes = (size - sum(pair) for size, pair in zip(full, window.padding))
         return (x.shape[0], *sizes, weights.shape[0])
 
     def multiply_adds(self, inputs: Infos, outputs: Infos) -> int:

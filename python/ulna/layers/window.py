@@ -5,11 +5,14 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ulna import limits
 from ulna.errors import InvalidArgumentError
 from ulna.records import frozen
 from ulna.tensor import Array, Shape
 
 Padding: TypeAlias = tuple[tuple[int, int], ...]
+
+_USUAL_PADDING = 2
 
 
 def same_padding(image: Shape, kernel: Shape, strides: Shape, dilations: Shape) -> Padding:
@@ -56,6 +59,12 @@ class Window:
         if min(sizes) < 0:
             raise InvalidArgumentError(f"a window of {list(self.extents)} does not fit an image of {list(image)}")
         return sizes
+
+    def output_shape(self, x: Shape, channels: int) -> Shape:
+        size = self.output_size(x[1:-1])
+        if max(map(sum, self.padding)) > _USUAL_PADDING:
+            limits.check_table("the padded input", x[0], *(n + sum(p) for n, p in zip(x[1:], self.padding)), x[-1])
+        return (x[0], *size, channels)
 
     def slices(self, size: Shape) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
         """For each tap, the pixels of the padded image that it meets over `size` positions."""

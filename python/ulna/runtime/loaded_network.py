@@ -81,7 +81,7 @@ class LoadedNetwork:
         self.inputs = {name: x.info for name, x in network.inputs.items()}
         self.outputs = {name: y.info for name, y in network.outputs.items()}
         self.memory_plan = plan_memory(network, lambda layer: _may_elide(layer, backends))
-        limits.MEMORY.check("the network", _bytes_needed(network, self.memory_plan))
+        limits.MEMORY.check("the network", needed := _bytes_needed(network, self.memory_plan))
 
         self._state = state or State()
         self._cells = [self._state.cell(name, variable) for name, variable in network.variables.items()]
@@ -92,6 +92,8 @@ class LoadedNetwork:
         first = self.create_working_memory()
         self._idle_memories = [first]
         self.workloads = self._create_workloads(optimized, first._slots)
+        scratch = (workload.get_memory_requirements() for workload in self.workloads)
+        limits.MEMORY.check("the network", needed + max((memory.size for memory in scratch if memory), default=0))
         self._parts: list[Program | Workload] = []
         pairs = zip(self.memory_plan.layers, self.workloads)
         for backend_id, run in itertools.groupby(pairs, lambda pair: pair[0].backend):

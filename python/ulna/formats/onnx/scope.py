@@ -11,7 +11,7 @@ from ulna.graph.nodes import Tensor
 from ulna.tensor import Array
 
 # Operators check what users get wrong. These are what a file that breaks the standard's other rules runs into.
-_MALFORMED = (ArithmeticError, LookupError, MemoryError, TypeError, ValueError)
+_MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
 
 
 def tensors_in(values: Iterable[Value]) -> Iterator[Tensor]:

@@ -23,7 +23,6 @@ CLAMPS: dict[int, Clamp] = {0: NO_CLAMP, 1: RELU, 2: (-1.0, 1.0), 3: RELU6}
 TANH = 4
 # What a quantised layer hands to a fused tanh, which is flat beyond this range.
 _TANH_INPUT = Quantization(2**-12)
-_MAX_GENERATED = 2**26
 
 
 class Program(NamedTuple):
@@ -129,12 +128,6 @@ def stored_as(builder: Lowering, x: Tensor, declared: TensorInfo) -> Tensor:
     return builder.add(Reinterpret(declared.dtype, declared.quantization), x)
 
 
-def generated(count: int) -> int:
-    """The size of a table that lowering is about to make, which a few bytes of a file could otherwise set freely."""
-    require(0 <= count <= _MAX_GENERATED, f"expected a table of 0 to {_MAX_GENERATED} elements, found {count}")
-    return count
-
-
 class Operation:
     """One operator being lowered. Indexing it gives its inputs."""
 
@@ -195,6 +188,12 @@ class Operation:
 
     def integer(self, position: int) -> int:
         return self.vector(position, 1)[0]
+
+    def table_size(self, count: int) -> int:
+        """For a table that lowering is about to make."""
+        require(count >= 0, f"a size cannot be negative, found {count}")
+        limits.check_table(f"{self.record.kind} operator {self.builder.context!r}", count)
+        return count
 
     def constant(self, value: Any, dtype: Any = None) -> Tensor:
         return self.builder.add_constant(np.asarray(value, dtype))

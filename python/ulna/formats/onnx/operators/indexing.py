@@ -15,6 +15,7 @@ from ulna.formats.onnx.table import Ints, operator
 from ulna.graph.nodes import Tensor
 from ulna.layers import ScatterReduction
 from ulna.layers.base import normalize_axis
+from ulna.limits import check_table
 from ulna.tensor import DataType
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
@@ -65,6 +66,7 @@ def gather_nd(s: Scope, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> T
 def one_hot(s: Scope, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
     count, axis = int(s.number(depth)), normalize_axis(axis, indices.rank + 1)
     require(count > 0, f"expected a positive depth, found {count}")
+    check_table(str(s.node), count)
     require(values.shape == (2,), "expected two values, for off and on")
     indices = s.unsqueeze(s.cast(indices, DataType.INT64), axis)
     indices = s.select(s.compare(indices, "less", 0), s.add(indices, count), indices)

@@ -15,6 +15,7 @@ from ulna.formats.onnx.table import Floats, Ints, operator
 from ulna.graph.nodes import Tensor
 from ulna.layers import Coordinates, ResizeMethod
 from ulna.layers.base import normalize_axis
+from ulna.limits import check_table
 from ulna.tensor import Array, DataType, integer_range
 
 _COORDINATES = {member.value: member for member in Coordinates} | {"tf_half_pixel_for_nn": Coordinates.PIXEL_CENTRE}
@@ -88,6 +89,7 @@ def resize(
     if not math.prod(shape) or (mode == "nearest" and not crops):
         return s.layer(descriptor, x)
 
+    check_table(str(s.node), *shape)
     x = s.plain(x)
     y = x if x.dtype.kind == "f" or mode == "nearest" else s.cast(x, DataType.FLOAT32)
     if mode == "linear" and not crops and not antialias:
@@ -149,6 +151,8 @@ def _filter(
 ) -> Tensor:
     """Samples one axis with a triangle or a cubic kernel, made `stretch` times as wide."""
     reach = math.ceil((1 if cubic_a is None else 2) * stretch)
+    check_table(str(s.node), at.size, 2 * reach)
+    require(np.isfinite(at).all(), "its scales or region give positions that are not finite")
     taps = np.floor(at)[:, None] + np.arange(1 - reach, reach + 1)
     d = np.abs(taps - at[:, None]) / stretch
     if (a := cubic_a) is None:

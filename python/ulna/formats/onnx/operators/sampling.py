@@ -14,6 +14,7 @@ from ulna.formats.onnx.table import Ints, operator
 from ulna.graph.nodes import Tensor
 from ulna.layers.sampling import Interpolation, Outside
 from ulna.layers.window import Window
+from ulna.limits import check_table
 
 
 @operator("GridSample", "com.microsoft.GridSample")
@@ -33,6 +34,8 @@ def grid_sample(
 @operator("AffineGrid")
 def affine_grid(s: Scope, theta: Tensor, size: Tensor, *, align_corners: bool = False) -> Tensor:
     image = s.ints(size)[2:]
+    require(len(image) in (2, 3) and min(image) >= 0, f"expected 2 or 3 image sizes, found {list(image)}")
+    check_table(str(s.node), *image, len(image) + 1)
     ticks = [np.linspace(-1, 1, n) if align_corners else (2 * np.arange(n) + 1) / n - 1 for n in image]
     points = np.stack([*np.meshgrid(*ticks, indexing="ij")[::-1], np.ones(image)], -1).reshape(-1, len(image) + 1)
     return s.reshape(s.matmul(s.like(points, theta), s.move_axis(theta, 1, 2)), (theta.shape[0], *image, len(image)))
@@ -82,6 +85,7 @@ def deform_conv(
     require(offset_group > 0 and channels % offset_group == 0, f"the channels do not make {offset_group} offset groups")
     images, pixels = batch * offset_group, math.prod(size)
 
+    check_table(str(s.node), taps, pixels, rank)
     starts = np.indices(size).reshape(rank, -1).T * window.strides - [before for before, _ in window.padding]
     regular = (np.indices(window.kernel).reshape(rank, -1).T * window.dilations)[:, None] + starts
     positions = s.add(s.move_axis(s.reshape(offsets, (images, taps, rank, pixels)), 2, 3), regular + 0.5)

@@ -13,10 +13,8 @@ from ulna.formats.onnx.scope import Scope
 from ulna.formats.onnx.table import Ints, operator
 from ulna.graph.nodes import Tensor
 from ulna.layers.base import broadcast_shape, normalize_axes, normalize_axis
+from ulna.limits import check_table
 from ulna.tensor import Array, DataType, DType
-
-# A Range is made while lowering, so it needs a bound of its own.
-_MAX_RANGE = 2**26
 
 
 def is_shape_arithmetic(x: Tensor) -> bool:
@@ -129,7 +127,7 @@ def arange(s: Scope, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type:
     first, last, step = s.numbers(start, limit, delta)
     require(step, "its step is 0")
     count = max(0, math.ceil((last - first) / step) if start.dtype.kind == "f" else -((first - last) // step))
-    require(count <= _MAX_RANGE, f"expected at most {_MAX_RANGE} elements, found {count}")
+    check_table(str(s.node), count)
     return s.constant(first + np.arange(count) * step, start.dtype)
 
 
@@ -147,6 +145,7 @@ def trilu(s: Scope, x: Tensor, k: Tensor | None = None, *, upper: bool = True) -
 def _diagonals(s: Scope, x: Tensor) -> Tensor:
     """Which diagonal each element of a matrix is on."""
     require(x.rank >= 2, "expected a matrix")
+    check_table(str(s.node), *x.shape[-2:])
     return s.sub(s.constant(np.arange(x.shape[-1])), np.arange(x.shape[-2])[:, None])
 
 

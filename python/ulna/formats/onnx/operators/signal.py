@@ -8,13 +8,11 @@ from ulna.formats.onnx.scope import Scope
 from ulna.formats.onnx.table import operator
 from ulna.graph.nodes import Tensor
 from ulna.layers.base import normalize_axis
+from ulna.limits import check_table
 from ulna.tensor import DataType, DType
 
 #: The real and imaginary parts. A real signal has only the first.
 Parts = list[Tensor]
-
-# These are made while lowering, so they need a bound of their own.
-_MAX_TABLE = 2**26
 
 
 def _parts(s: Scope, x: Tensor) -> Parts:
@@ -56,7 +54,8 @@ def dft(
     axis = normalize_axis(int(s.number(listed_axis)) if listed_axis else axis if s.node.opset < 20 else -2, x.rank)
     size, signal = x.shape[axis], _parts(s, s.move_axis(x, axis, -2))
     length = int(s.number(dft_length)) if dft_length else 2 * (size - 1) if inverse and onesided else size
-    require(0 < length <= _MAX_TABLE, f"expected a length from 1 to {_MAX_TABLE}, found {length}")
+    require(length > 0, f"expected a positive length, found {length}")
+    check_table(str(s.node), length)
     if not inverse:
         parts = _transform(s, signal, length, onesided)
     else:
@@ -91,7 +90,8 @@ def stft(
 
 def _cosine_window(s: Scope, size: Tensor, periodic: bool, dtype: DType, *coefficients: float) -> Tensor:
     count = int(s.number(size))
-    require(0 <= count <= _MAX_TABLE, f"expected a size from 0 to {_MAX_TABLE}, found {count}")
+    require(count >= 0, f"the size cannot be negative, found {count}")
+    check_table(str(s.node), count)
     angles = np.linspace(0, 2 * np.pi, count, endpoint=not periodic)
     return s.cast(s.constant(sum(weight * np.cos(k * angles) for k, weight in enumerate(coefficients))), dtype)
 
@@ -130,7 +130,8 @@ def mel_weight_matrix(
 ) -> Tensor:
     """Triangles whose corners are evenly spaced in mels, which is in log(700 + hertz), and rounded down to bins."""
     count, length, rate, low, high = s.numbers(num_mel_bins, dft_length, sample_rate, lower_edge, upper_edge)
-    require(min(count, length, rate) > 0 and count * length <= _MAX_TABLE, "expected positive sizes, within reason")
+    require(min(count, length, rate) > 0, f"expected positive sizes, found {count}, {length} and {rate}")
+    check_table(str(s.node), count, length)
     hertz = np.geomspace(700 + low, 700 + high, count + 2, endpoint=False) - 700
     corners = (length + 1) * hertz // rate
     left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(length // 2 + 1)[:, None]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ulna.errors import InvalidArgumentError, require
 from ulna.formats.tflite.operators.custom import flexible_options
-from ulna.formats.tflite.scope import Lower, Operation, generated
+from ulna.formats.tflite.scope import Lower, Operation
 from ulna.graph.nodes import Tensor
 from ulna.layers import (
     BatchMatMul,
@@ -178,7 +178,7 @@ def _resize_nearest(op: Operation) -> Tensor:
     for axis in (1, 2):
         size, count = x.shape[axis], shape[axis]
         step = np.float32((size - 1) / (count - 1) if corners and count > 1 else size / count)
-        at = (np.arange(generated(count), dtype=np.float32) + np.float32(0.5 * centres)) * step
+        at = (np.arange(op.table_size(count), dtype=np.float32) + np.float32(0.5 * centres)) * step
         sources[axis] = np.minimum(at.astype(np.float64) + 0.5 * corners, size - 1).astype(np.int32)
     if all(np.array_equal(resize.samples(axis, x.shape[axis])[0], sources[axis]) for axis in sources):
         return op.builder.add(resize, x)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ulna.errors import InvalidArgumentError, require
-from ulna.formats.tflite.scope import Lower, Operation, generated, stored_as
+from ulna.formats.tflite.scope import Lower, Operation, stored_as
 from ulna.graph.nodes import Tensor
 from ulna.layers import (
     BinaryOperation,
@@ -38,7 +38,7 @@ def _element(op: Operation, vector: Tensor, index: int) -> Tensor:
 
 
 def _count(op: Operation, size: int, like: Tensor | None = None) -> Tensor:
-    return op.constant(np.arange(generated(size)), like.dtype if like else DataType.INT32)
+    return op.constant(np.arange(op.table_size(size)), like.dtype if like else DataType.INT32)
 
 
 def _strided_slice(op: Operation) -> Tensor:

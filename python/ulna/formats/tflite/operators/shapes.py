@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ulna.errors import InvalidArgumentError, require
-from ulna.formats.tflite.scope import Lower, Operation, generated, stored_as
+from ulna.formats.tflite.scope import Lower, Operation, stored_as
 from ulna.graph.nodes import Tensor
 from ulna.layers import BroadcastTo, Concat, Fill, Pad, PaddingMode, Reshape, Select
 from ulna.layers.base import broadcast_shape, normalize_axes, normalize_axis
@@ -220,7 +220,7 @@ def _range(op: Operation) -> Tensor:
         delta and (limit - start) * delta >= 0 and steps < math.inf, f"cannot count from {start} to {limit} by {delta}"
     )
     # Each element is the one before it plus delta, with that sum's rounding.
-    increments = np.full(generated(int(steps)), delta, bounds[0].dtype)
+    increments = np.full(op.table_size(int(steps)), delta, bounds[0].dtype)
     increments[:1] = start
     return op.constant(np.cumsum(increments, dtype=bounds[0].dtype))
 
