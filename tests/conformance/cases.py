@@ -356,9 +356,9 @@ def is_rare(layer):
     match descriptor:
         case layers.Pooling():
             requantises = descriptor.algorithm.name == "MAX" and x.quantization != layer.output.quantization
-            return descriptor.algorithm.name == "L2" or (requantises and descriptor.clamp != NO_CLAMP)
-        case layers.ArgMinMax():
-            return descriptor.last or x.dtype == np.int32
+            return (descriptor.algorithm.name == "L2" and bool(x.quantization)) or (
+                requantises and descriptor.clamp != NO_CLAMP
+            )
         case layers.BatchMatMul():
             return x.dtype == np.int16
         case layers.Reduce():

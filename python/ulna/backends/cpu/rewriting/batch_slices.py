@@ -95,9 +95,9 @@ def slice_batch(network: Builder) -> None:
     assert results[0].producer
     results[0].producer.backend = BACKEND_ID
     old, network.outputs = network.outputs, dict(zip(network.outputs, results))
-    for (name, y), result in zip(old.items(), results):
+    for (name, replaced), result in zip(old.items(), results):
         result.name = name
-        network.discard(y)
+        network.discard(replaced)
 
 
 def _keeps_items_apart(layer: Layer, batch: int) -> bool:

@@ -3,4 +3,4 @@
 from ulna.backends.cpu.tuned import dynamic, elementwise, movement, pooling, reduction, weighted  # noqa: F401
 
 # These take what the rules above decline.
-from ulna.backends.cpu.tuned import halves, matmul  # noqa: F401  isort: skip
+from ulna.backends.cpu.tuned import composed, halves, matmul  # noqa: F401  isort: skip

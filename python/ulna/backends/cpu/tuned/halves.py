@@ -14,6 +14,8 @@ from ulna.layers import (
     ElementwiseBinary,
     ElementwiseUnary,
     FullyConnected,
+    L2Normalization,
+    LocalResponseNormalization,
     Normalization,
     Pooling,
     Quantize,
@@ -27,6 +29,7 @@ from ulna.tensor import DataType
 
 @rule(Activation, BatchMatMul, Convolution, DepthwiseConvolution, Dequantize, ElementwiseBinary, ElementwiseUnary)
 @rule(FullyConnected, Normalization, Pooling, Quantize, Reduce, Resize, Softmax, TransposeConvolution)
+@rule(L2Normalization, LocalResponseNormalization)
 def _in_float32(layer: Descriptor, site: Site) -> Plan:
     (y,) = site.outputs
     accept_if(any(x.dtype == DataType.FLOAT16 for x in (*site.inputs, y)), "")

@@ -40,7 +40,7 @@ def then_requantized(layer: Descriptor, y: TensorInfo) -> Expansion:
 def _pooling(layer: Pooling, site: Site) -> Plan:
     (x,), (y,), window = site.inputs, site.outputs, layer.window
     is_maximum = layer.algorithm is PoolingAlgorithm.MAX
-    accept_if(layer.algorithm is not PoolingAlgorithm.L2 and x.rank <= 4, "L2 and 3-D pooling have no kernel")
+    accept_if(layer.algorithm is not PoolingAlgorithm.L2 and x.rank <= 4, "it has no kernel of its own")
     if x.rank == 3:
         return _as_image(layer, x, y).accepted(site)
     accept_window(window, x)

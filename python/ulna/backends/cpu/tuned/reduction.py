@@ -17,6 +17,7 @@ from ulna.layers import (
     BinaryOperation,
     BroadcastTo,
     Descriptor,
+    L2Normalization,
     Normalization,
     Reduce,
     ReduceOperation,
@@ -109,6 +110,16 @@ def _softmax(layer: Softmax, site: Site) -> Plan:
         )
 
     return Expansion(build)
+
+
+@rule(L2Normalization)
+def _l2_normalization(layer: L2Normalization, site: Site) -> Plan:
+    (x,), (y,) = site.inputs, site.outputs
+    accept_real(x, y)
+    # A quantised norm is 0 or at least 1, so only a larger epsilon would need more than a float32.
+    accept_if(not x.quantization or layer.epsilon <= 1, "its epsilon is over one step")
+    slabs, scaling = _slabs(x.shape, [layer.axis]) or {}, {"epsilon": float(layer.epsilon), "scale": y.scale}
+    return Recipe("l2_normalization", lambda: {**slabs, **real_type(x, y), **scaling})
 
 
 @frozen
