@@ -7,6 +7,8 @@ namespace ulna {
 #if defined(__x86_64__)
 #define ULNA_FOR_EACH_ISA(X) \
   X(portable, portable) X(avx2, avx2) X(avxvnni, avx2) X(avx512, avx512) X(avx512vnni, avx512)
+#elif defined(__aarch64__)
+#define ULNA_FOR_EACH_ISA(X) X(portable, portable) X(neon, neon) X(neondot, neon) X(neoni8mm, neon)
 #else
 #define ULNA_FOR_EACH_ISA(X) X(portable, portable)
 #endif

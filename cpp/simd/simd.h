@@ -6,6 +6,8 @@
 
 #if defined(ULNA_PORTABLE)
 #include "simd/portable.h"
+#elif defined(__aarch64__)
+#include "simd/neon.h"
 #elif defined(__AVX512F__)
 #include "simd/avx512.h"
 #else

@@ -1,6 +1,6 @@
 #include "kernels/depthwise.h"
 
-#include "tests/epilogues.h"
+#include "tests/convolution.h"
 
 namespace ulna::test {
 namespace {
@@ -57,7 +57,8 @@ size_t mixed_place(size_t element, size_t lanes, bool takes_words) {
 template <class Input, class Weight, class Output>
 void check_integers(Isa isa, const IntegerShape& shape) {
   constexpr size_t kGroup = 4 / sizeof(Input);
-  const size_t lanes = kernels_for<IsaTraits>(isa).lanes, chunk = 4 * lanes, phases = random_integer(1, 2);
+  const IsaTraits& traits = kernels_for<IsaTraits>(isa);
+  const size_t lanes = traits.lanes, chunk = 4 * lanes, phases = random_integer(1, 2);
   const size_t reach = 9, staged_row = round_up(shape.row_elements, chunk) + reach;
   const size_t phase_units = (2 + shape.groups * shape.height) * chunk;
   const Buffer<Input> staged(((shape.rows - 1) * shape.stride + shape.height) * staged_row,
@@ -92,8 +93,9 @@ void check_integers(Isa isa, const IntegerShape& shape) {
     int32_t sum = biases[unit];
     for (size_t tap = 0; tap < offsets.size(); ++tap) {
       for (size_t y = 0; y < shape.height; ++y) {
-        sum += staged[(row * shape.stride + y) * staged_row + element + offsets[tap] / sizeof(Input)] *
-               weights[(unit + (2 + tap / kGroup * shape.height + y) * chunk) * kGroup + tap % kGroup];
+        sum +=
+            staged[(row * shape.stride + y) * staged_row + element + offsets[tap] / sizeof(Input)] *
+            weights[weight_index(traits, kGroup, unit + (2 + tap / kGroup * shape.height + y) * chunk, tap % kGroup)];
       }
     }
     return sizeof(Output) == 1 ? requantized_byte(sum, scales[unit], r)

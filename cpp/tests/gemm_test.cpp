@@ -1,6 +1,6 @@
 #include "kernels/gemm.h"
 
-#include "tests/epilogues.h"
+#include "tests/convolution.h"
 
 namespace ulna::test {
 namespace {
@@ -9,7 +9,8 @@ namespace {
 template <class Input, class Weight, size_t kUnit = 4 / sizeof(Input)>
 struct Product {
   Product(Isa isa, size_t pixels, size_t channels, size_t depth, double bound)
-      : lanes(kernels_for<IsaTraits>(isa).lanes),
+      : traits(kernels_for<IsaTraits>(isa)),
+        lanes(traits.lanes),
         padded(round_up(channels, lanes)),
         input((pixels + 1) * depth * kUnit, greater(-bound, kLowest<Input>), lesser(bound, kHighest<Input>)),
         weights(depth * padded * kUnit, greater(-bound, kLowest<Weight>), lesser(bound, kHighest<Weight>)),
@@ -25,7 +26,7 @@ struct Product {
     gemm.input = input.bytes(), gemm.weights = weights.bytes();
     gemm.pixel_offsets = pixel_offsets.data(), gemm.pixels = pixels;
     gemm.depth_offsets = depth_offsets.data(), gemm.depth = depth;
-    gemm.panels = Panels(padded / lanes, kernels_for<IsaTraits>(isa).panel_vectors), gemm.channels = channels;
+    gemm.panels = Panels(padded / lanes, traits.panel_vectors), gemm.channels = channels;
     gemm.prefetches = random_integer(0, 1), gemm.upcoming = weights.bytes();
   }
 
@@ -36,8 +37,10 @@ struct Product {
     std::conditional_t<kIsFloat<Input>, double, int32_t> total = 0;
     for (size_t k = 0; k < gemm.depth; ++k) {
       const Input* x = &input[(pixel_offsets[pixel] + depth_offsets[k]) / sizeof(Input)];
-      const Weight* w = &weights[(first * gemm.depth + k * width + channel - first) * kUnit];
-      for (size_t i = 0; i < kUnit; ++i) total += x[i] * w[i];
+      const bool is_paired = kUnit == 4 && traits.pairs_depth && (k | 1) < gemm.depth;
+      const size_t unit = first * gemm.depth +
+                          (is_paired ? (k / 2 * width + channel - first) * 2 + k % 2 : k * width + channel - first);
+      for (size_t i = 0; i < kUnit; ++i) total += x[i] * weights[weight_index(traits, kUnit, unit, i)];
     }
     return total;
   }
@@ -55,6 +58,7 @@ struct Product {
         tolerance);
   }
 
+  const IsaTraits& traits;
   size_t lanes, padded;
   Buffer<Input> input;
   Buffer<Weight> weights;

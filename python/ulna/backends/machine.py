@@ -3,12 +3,16 @@
 import functools
 import math
 import os
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from ulna import _native
 from ulna.errors import InvalidArgumentError
 
 _MOST_DEFAULT_THREADS = 8
+# Of the fastest core's capacity. Little cores have about half or less, and a three-tier chip's middle ones far more.
+_LEAST_BIG_CAPACITY = 2 / 3
 
 
 def supported_isas() -> list[str]:
@@ -40,8 +44,30 @@ def usable_cores() -> int:
 
 
 def default_threads() -> int:
-    """The cores that affinity and the cgroup quota allow, at most 8."""
-    return max(1, int(min(usable_cores(), _MOST_DEFAULT_THREADS, cgroup_quota(Path("/")))))
+    """The big cores that affinity and the cgroup quota allow, at most 8."""
+    big = big_cores(Path("/"), os.sched_getaffinity(0)) if sys.platform == "linux" else _performance_cores()
+    return max(1, int(min(usable_cores(), big, _MOST_DEFAULT_THREADS, cgroup_quota(Path("/")))))
+
+
+def big_cores(root: Path, cpus: Iterable[int]) -> float:
+    """How many of `cpus` Linux rates near the fastest of them, or infinity if it does not tell them apart."""
+    try:
+        capacities = [int((root / f"sys/devices/system/cpu/cpu{cpu}/cpu_capacity").read_text()) for cpu in cpus]
+    except (OSError, ValueError):
+        return math.inf
+    least = _LEAST_BIG_CAPACITY * max(capacities)
+    return sum(capacity >= least for capacity in capacities) if min(capacities) < least else math.inf
+
+
+def _performance_cores() -> float:
+    """Apple's name for big cores."""
+    import ctypes
+
+    count, size = ctypes.c_int(), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
+    ctypes.CDLL(None).sysctlbyname(
+        b"hw.perflevel0.logicalcpu", ctypes.byref(count), ctypes.byref(size), None, ctypes.c_size_t()
+    )
+    return count.value or math.inf
 
 
 def cgroup_quota(root: Path) -> float:

@@ -1,10 +1,16 @@
-// Random epilogues for the convolution kernels, and what they mean.
+// For the convolution kernels' tests: the layout of weights, and random epilogues with what they mean.
 #pragma once
 
 #include "kernels/epilogue.h"
 #include "tests/harness.h"
 
 namespace ulna::test {
+
+// Where value `index` of a lane's `group` lies, counting lanes from the first vector of weights.
+inline size_t weight_index(const IsaTraits& traits, size_t group, size_t lane, size_t index) {
+  if (group != 2 || !traits.splits_words) return lane * group + index;
+  return (lane / traits.lanes * 2 + index) * traits.lanes + lane % traits.lanes;
+}
 
 struct RandomEpilogue {
   RandomEpilogue(size_t pixels, size_t channels, size_t lanes)
