@@ -29,6 +29,9 @@ static bool has_avx_vnni() {
 bool is_supported(Isa isa) {
   static const bool avx2 =
       __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+#ifdef ULNA_MODELLED_X86
+  if (isa > Isa::avx2) return isa != Isa::avxvnni || avx2;  // which takes its other kernels from AVX2
+#endif
   static const bool avxvnni = avx2 && has_avx_vnni();
   static const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
                              __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");

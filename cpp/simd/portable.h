@@ -1,15 +1,21 @@
-// 16-byte vectors in nothing but the compiler's vector extensions. This file also says what each primitive means.
+// Vectors in nothing but the compiler's vector extensions. This file also says what each primitive means.
+//
+// scripts/test-modelled-x86 gives it the shape of each x86 set, to test kernels at widths that the machine lacks.
 #pragma once
 
+#ifndef ULNA_VECTOR_BYTES
 #define ULNA_VECTOR_BYTES 16
+#define ULNA_REGISTERS 16
+#define ULNA_DOT_BYTES false
+#endif
 #include "simd/types.h"
 
 namespace ulna::ULNA_ISA {
 
-inline constexpr size_t kRegisters = 16;
+inline constexpr size_t kRegisters = ULNA_REGISTERS;
 // How many pixels early a GEMM tile loads its input, for cores that run instructions in order.
 inline constexpr size_t kLoadsAhead = 0;
-inline constexpr bool kHasDotBytes = false;
+inline constexpr bool kHasDotBytes = ULNA_DOT_BYTES;
 // Whether `dot_bytes` reads its first operand as int8 rather than uint8.
 inline constexpr bool kDotBytesIsSigned = false;
 // Whether `dot_words` finds a lane's two values in the two halves of a vector rather than side by side. Such a set
@@ -28,8 +34,9 @@ ULNA_INLINE void store_bytes(void* to, U8 value, size_t count) { store_through_m
 // A vector whose first `bytes`, a quarter, a half or all of it, are loaded, and whose others are anything.
 template <size_t bytes>
 ULNA_INLINE U8 load_low(const void* from) {
+  if constexpr (kVectorBytes > 16) return load_bytes(from, bytes);
   uint64_t halves[2] = {};
-  __builtin_memcpy(halves, from, bytes);
+  __builtin_memcpy(halves, from, lesser(bytes, sizeof halves));
   return (U8)Vector<uint64_t>{halves[0], halves[1]};
 }
 
@@ -108,7 +115,11 @@ ULNA_INLINE I32 dot_words(I32 sums, I32 a, I32 b) {
 }
 
 // Adds to each lane the dot product of its four bytes in `a` and its four int8 values in `b`.
-I32 dot_bytes(I32 sums, I32 a, I32 b);
+ULNA_INLINE I32 dot_bytes(I32 sums, I32 a, I32 b) {
+  for (int shift = 0; shift < 32; shift += 8)
+    sums = (I32)((U32)sums + (U32)((a >> shift & 255) * ((I32)((U32)b << (24 - shift)) >> 24)));
+  return sums;
+}
 
 // Adds `offset` and saturates to uint8. Each 16 bytes of the result come from the same 16 bytes of a, b, c and d in
 // turn, which is what CPUs do quickly; `in_order` then gives all of a, all of b, and so on.
@@ -117,9 +128,18 @@ ULNA_INLINE U8 pack_bytes(I32 a, I32 b, I32 c, I32 d, I16 offset) {
     x = (x > 255 ? 255 : x) + offset[0];
     return (I32)narrow<uint8_t>(x < 0 ? 0 : x > 255 ? 255 : x);
   };
-  return (U8)I32{saturate(a)[0], saturate(b)[0], saturate(c)[0], saturate(d)[0]};
+  const I32 parts[] = {saturate(a), saturate(b), saturate(c), saturate(d)};
+  I32 packed{};
+  ULNA_UNROLL
+  for (size_t lane = 0; lane < kLanes; ++lane) packed[lane] = parts[lane % 4][lane / 4];
+  return (U8)packed;
 }
 
-ULNA_INLINE U8 in_order(U8 packed) { return packed; }
+ULNA_INLINE U8 in_order(U8 packed) {
+  I32 ordered{};
+  ULNA_UNROLL
+  for (size_t lane = 0; lane < kLanes; ++lane) ordered[lane % 4 * (kLanes / 4) + lane / 4] = ((I32)packed)[lane];
+  return (U8)ordered;
+}
 
 }  // namespace ulna::ULNA_ISA

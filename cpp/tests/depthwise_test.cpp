@@ -1,5 +1,7 @@
 #include "kernels/depthwise.h"
 
+#include <numeric>
+
 #include "tests/convolution.h"
 
 namespace ulna::test {
@@ -38,6 +40,48 @@ TEST_CASE("float depthwise") {
           return axis((outputs - 1) * w[1] + span - 2 * padding + (span % 2 == 0), w[0], w[1], w[2], padding);
         };
         check_floats(isa, {1, axis_for(2), axis_for(width), channels});
+      }
+    }
+  });
+}
+
+void check_columns(Isa isa, const Window& window) {
+  const size_t lanes = kernels_for<IsaTraits>(isa).lanes, channels = window.channels;
+  const size_t taps = window.y.kernel * window.x.kernel, pixels = window.y.output * window.x.output;
+  const size_t period = channels / std::gcd(channels, lanes);
+  const Buffer<float> image(window.y.input * window.x.input * channels), output(pixels * channels);
+  const Buffer<float> weights((1 + taps) * channels, -0.5, 0.5), packed(period * (1 + taps) * lanes);
+  for (size_t i = 0; i < packed.size(); ++i)
+    packed[i] = weights[i / lanes % (1 + taps) * channels + (i / lanes / (1 + taps) * lanes + i % lanes) % channels];
+  RandomEpilogue finish(pixels, channels, lanes);
+  if (finish.residual_channels < channels) finish.residual_channels = 0, finish.epilogue.residual = nullptr;
+  const Buffer<float> slopes(round_up(window.x.output * channels, lanes));
+  for (size_t i = 0; i < slopes.size(); ++i) slopes[i] = finish.slopes[i % channels];
+  finish.epilogue.slopes = slopes.data();
+  kernels_for<FloatDepthwiseKernels>(isa).columns(window, packed.data(), period, finish.epilogue, image.data(),
+                                                  output.data(), {0, window.y.output});
+  const auto expected = [&](size_t i) {
+    const size_t channel = i % channels;
+    double sum = weights[channel];
+    for_each_tap(window, i / channels, [&](size_t tap, size_t pixel) {
+      const size_t by_columns = tap % window.x.kernel * window.y.kernel + tap / window.x.kernel;
+      sum += weights[(1 + by_columns) * channels + channel] * image[pixel * channels + channel];
+    });
+    return finish(sum, i / channels, channel);
+  };
+  expect_each(output, expected, kRounding);
+}
+
+TEST_CASE("float depthwise down columns") {
+  for_each_isa([](Isa isa) {
+    for (const size_t kernel : {3, 5}) {
+      for (const size_t height : {5, 6, 9, 21}) {
+        for (const size_t channels : {1, 3, 8, 20}) {
+          INFO("kernel ", kernel, ", height ", height, ", channels ", channels);
+          const Axis y = axis(height, kernel, 1, 1, random_integer(0, kernel / 2));
+          const Axis x = axis(random_integer(5, 9), random_integer(2, kernel), 1, 1, random_integer(0, 1));
+          check_columns(isa, {1, y, x, channels});
+        }
       }
     }
   });

@@ -22,9 +22,10 @@ void check_tile(const WinogradTransforms& transforms, size_t size, size_t channe
   const size_t rows = random_integer(1, size), columns = random_integer(1, size);
   const Buffer<float> image(span * span * channels, -1, 1), weights(9 * channels, -0.3, 0.3), bias(padded);
   const Buffer<float> planes(span * span * padded), output(rows * columns * channels);
-  std::vector<const float*> pixels;
-  for (size_t pixel = 0; pixel < span * span; ++pixel) pixels.push_back(&image[pixel * channels]);
-  transforms.input(pixels.data(), channels, planes.data(), padded);
+  std::vector<const std::byte*> pixels;
+  for (size_t pixel = 0; pixel < span * span; ++pixel) pixels.push_back(image.bytes() + 4 * pixel * channels);
+  auto* const units = reinterpret_cast<uint32_t*>(planes.data());
+  transforms.input(pixels.data(), channels, units, padded);
 
   for (size_t plane = 0; plane < span * span; ++plane) {
     std::vector<double> factors(channels);
@@ -35,25 +36,67 @@ void check_tile(const WinogradTransforms& transforms, size_t size, size_t channe
     for (size_t c = 0; c < channels; ++c) planes[plane * padded + c] *= factors[c];
   }
   const RandomEpilogue finish(rows * columns, channels, lanes);
-  transforms.output(planes.data(), padded,
-                    {output.data(), rows, columns, columns, channels, 0, channels, bias.data(), finish.epilogue});
+  transforms.output(
+      units, padded,
+      {output.data(), rows, columns, columns, channels, 0, channels, bias.data(), finish.epilogue, nullptr, {}});
 
   const auto expected = [&](size_t i) {
     const size_t pixel = i / channels, c = i % channels;
     double sum = bias[c];
     for (size_t tap = 0; tap < 9; ++tap)
-      sum += weights[tap * channels + c] * pixels[(pixel / columns + tap / 3) * span + pixel % columns + tap % 3][c];
+      sum += weights[tap * channels + c] *
+             image[((pixel / columns + tap / 3) * span + pixel % columns + tap % 3) * channels + c];
     return finish(sum, pixel, c);
   };
   expect_each(output, expected, kRounding);
+}
+
+template <class T>
+void check_integer_tile(const WinogradTransforms& transforms, size_t channels, size_t lanes) {
+  const size_t padded = round_up(channels, 2 * lanes), rows = random_integer(1, 2), columns = random_integer(1, 2);
+  const Buffer<T> image(16 * channels);
+  const Buffer<int8_t> weights(9 * channels);
+  const Buffer<int16_t> planes(16 * padded);
+  std::vector<const std::byte*> pixels;
+  for (size_t pixel = 0; pixel < 16; ++pixel) pixels.push_back(image.bytes() + pixel * channels);
+  transforms.input(pixels.data(), channels, reinterpret_cast<uint32_t*>(planes.data()), padded / 2);
+
+  const Buffer<uint32_t> products(16 * padded, 0, 0);
+  for (size_t plane = 0; plane < 16; ++plane) {
+    for (size_t tap = 0; tap < 9; ++tap) {
+      const int32_t factor = 4 * weight_factor(2, plane % 4, tap / 3) * weight_factor(2, plane / 4, tap % 3);
+      for (size_t c = 0; c < channels; ++c)
+        products[plane * padded + c] += factor * weights[tap * channels + c] * planes[plane * padded + c];
+    }
+  }
+  const Requantization r = random_requantization();
+  const Buffer<int32_t> bias(padded, -9000, 9000);
+  const Buffer<float> scales(padded);
+  for (float& scale : scales) scale = random_scale(r, 5e4);
+  const Buffer<uint8_t> output(rows * columns * channels);
+  transforms.output(products.data(), padded,
+                    {output.data(), rows, columns, columns, channels, 0, channels, bias.data(), {}, scales.data(), r});
+
+  expect_each(output, [&](size_t i) {
+    const size_t pixel = i / channels, c = i % channels;
+    int32_t sum = bias[c];
+    for (size_t tap = 0; tap < 9; ++tap)
+      sum += weights[tap * channels + c] *
+             image[((pixel / columns + tap / 3) * 4 + pixel % columns + tap % 3) * channels + c];
+    return requantized_byte(sum, scales[c], r);
+  });
 }
 
 TEST_CASE("Winograd transforms") {
   for_each_isa([](Isa isa) {
     for (const size_t channels : kCounts) {
       CAPTURE(channels);
-      check_tile(kernels_for<WinogradKernels>(isa).two, 2, channels, kernels_for<IsaTraits>(isa).lanes);
-      check_tile(kernels_for<WinogradKernels>(isa).four, 4, channels, kernels_for<IsaTraits>(isa).lanes);
+      const WinogradKernels& kernels = kernels_for<WinogradKernels>(isa);
+      const size_t lanes = kernels_for<IsaTraits>(isa).lanes;
+      check_tile(kernels.two, 2, channels, lanes);
+      check_tile(kernels.four, 4, channels, lanes);
+      check_integer_tile<uint8_t>(kernels.unsigned_bytes, channels, lanes);
+      check_integer_tile<int8_t>(kernels.signed_bytes, channels, lanes);
     }
   });
 }
