@@ -1,5 +1,6 @@
 """Model files. No code outside this package knows a file format."""
 
+import codecs
 import os
 from pathlib import Path
 
@@ -14,6 +15,8 @@ _IMPOSTORS = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the model itself with `git lfs pull`",
     b"<!doctype html": "an HTML page; download the raw file",
     b"<html": "an HTML page; download the raw file",
+    b"<?xml": "an XML page, such as a server's error message; download the file again",
+    b"gguf": "a GGUF file; Ulna reads only TFLite and ONNX",
     b"pk\x03\x04": "a zip archive, as .task, .keras and PyTorch files are; unpack or convert it",
     b"\x1f\x8b": "a gzip archive; unpack it",
     b"\x89hdf": "an HDF5 (Keras) file; convert it to TFLite or ONNX",
@@ -42,7 +45,7 @@ def parse(model: ModelFile, signature: str | None = None) -> Source:
         return TfLiteSource(data, signature)
     if not data:
         raise ModelError("the model file is empty")
-    start = data[:64].lstrip().lower()
+    start = data[:256].removeprefix(codecs.BOM_UTF8).lstrip().lower()
     for magic, what in _IMPOSTORS.items():
         if start.startswith(magic):
             raise ModelError(f"expected a TFLite or ONNX model, found {what}")
