@@ -1,0 +1,77 @@
+"""Kernels that only images of some size get, which the small random cases seldom reach."""
+
+import numpy as np
+import pytest
+
+import ulna
+from harness import Engine, assert_matches_reference, load_network, one_layer
+from ulna import Quantization, TensorInfo, layers
+
+# Channels, outputs, groups, kernel, stride, and the image's height and width.
+CONVOLUTIONS = {
+    "stem": (3, 8, 1, 3, 2, 70, 96),
+    "three outputs": (8, 3, 1, 5, 1, 33, 40),
+    "one output": (5, 1, 1, 1, 1, 40, 48),
+    "narrow groups": (24, 24, 8, 3, 1, 25, 23),
+    "large tiles": (33, 40, 1, 3, 1, 30, 27),
+    "small tiles": (70, 81, 1, 3, 1, 9, 7),
+}
+
+
+def operands(kind, x_shape, w_shape, outputs, axis=0):
+    rng = np.random.default_rng(0)
+    if kind == "float32":
+        return [TensorInfo(x_shape), *(rng.uniform(-0.2, 0.2, s).astype(np.float32) for s in (w_shape, outputs))], {}
+    limits = np.iinfo(kind)
+    quantization = (
+        Quantization(0.01, 100) if kind == "uint8" else Quantization(rng.uniform(0.005, 0.01, outputs), 0, axis)
+    )
+    weights = rng.integers(limits.min, limits.max, w_shape, kind, endpoint=True)
+    inputs = [
+        TensorInfo(x_shape, kind, Quantization(0.02, 9)),
+        (weights, quantization),
+        rng.integers(-999, 999, outputs, np.int32),
+    ]
+    return inputs, {"quantization": Quantization(0.3, 20)}
+
+
+def convolution(name, kind):
+    channels, outputs, groups, kernel, stride, *image = CONVOLUTIONS[name]
+    padding = layers.same_padding(image, (kernel, kernel), (stride, stride), (1, 1))
+    inputs, output = operands(kind, (2, *image, channels), (outputs, kernel, kernel, channels // groups), outputs)
+    return one_layer(layers.Convolution((stride, stride), padding, groups=groups), *inputs, **output)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("kind", ["float32", "int8", "uint8"])
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_convolutions(fast_engine, name, kind, threads):
+    assert_matches_reference(convolution(name, kind), fast_engine, threads=threads)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "kernel"),
+    [
+        ("large tiles", "float32", "float_winograd_4x4"),
+        ("small tiles", "float32", "float_winograd_2x2"),
+        ("large tiles", "uint8", "integer_winograd_2x2"),
+    ],
+)
+def test_winograd_is_what_those_cases_run(name, kind, kernel):
+    (workload,) = load_network(convolution(name, kind), Engine("CpuAcc", "portable")).workloads
+    assert workload.kernel == kernel
+
+
+@pytest.mark.parametrize("channels", [1, 3, 8, 12, 24])
+@pytest.mark.parametrize(
+    ("kernel", "padding", "dilations"), [((3, 3), ((1, 1), (1, 1)), (1, 1)), ((5, 2), ((0, 3), (4, 5)), (1, 3))]
+)
+def test_narrow_depthwise_with_a_residual_and_slopes(fast_engine, channels, kernel, padding, dilations):
+    (x, *constants), _ = operands("float32", (2, 21, 19, channels), (1, *kernel, channels), channels)
+    network = ulna.Network()
+    weights, bias = map(network.add_constant, constants)
+    y = network.add(layers.DepthwiseConvolution((1, 1), padding, dilations), network.add_input("x", x), weights, bias)
+    y = network.add(layers.ElementwiseBinary("add"), y, network.add_input("residual", y.info))
+    network.add_output("y", network.add(layers.ElementwiseBinary("prelu"), y, bias))
+    assert len(load_network(network, fast_engine).workloads) == 1
+    assert_matches_reference(network, fast_engine)
