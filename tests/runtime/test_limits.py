@@ -55,6 +55,13 @@ GREEDY = {
         onnx_file("s = Constant<value_ints = [1, 1, 99999, 99999]>() y = AffineGrid(x, s)", "[1, 2, 3]"),
         "TENSOR",
     ),
+    "columns of an image": (
+        onnx_file(
+            "s = Constant<value_ints = [99999, 299999]>() b = Constant<value_ints = [1, 1]>() y = Col2Im(x, s, b)",
+            "[1, 1, 1]",
+        ),
+        "TENSOR",
+    ),
     "many outputs": (many_outputs(), "MEMORY"),
     "many folded constants": (onnx_file(sum_of_many("one")), "MEMORY"),
 }

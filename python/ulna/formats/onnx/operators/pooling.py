@@ -15,6 +15,7 @@ from ulna.formats.onnx.table import Ints, operator
 from ulna.graph.nodes import Tensor
 from ulna.layers import PoolingAlgorithm
 from ulna.layers.window import Padding, Window
+from ulna.limits import check_table
 from ulna.tensor import Array
 
 
@@ -110,6 +111,8 @@ def max_pool(
 
 def tap_positions(image: Ints, window: Window) -> Array:
     """[*output, taps]: the pixel that each tap of each window meets, counted row by row, or -1 in the padding."""
+    check_table("the padded image", *(size + sum(pair) for size, pair in zip(image, window.padding)))
+    check_table("the table of a window's taps", *window.output_size(image), *window.kernel)
     pixels = np.arange(math.prod(image)).reshape(1, *image, 1)
     return np.concatenate([seen[0] for _, seen in window.taps(pixels, -1)], axis=-1)
 
