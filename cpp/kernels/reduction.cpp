@@ -136,7 +136,7 @@ void arg_extreme(bool largest, size_t index_bytes, const Slabs& slabs) {
     const I32 none = splat(INT32_MAX);
     const I32 index = fold_row(slabs.length, none, kMinimum, [&](size_t i, auto n) ULNA_ALWAYS {
       const auto found = value(i, n);
-      return (found == best) | (found != found) ? lane_indices() + static_cast<int32_t>(i) : none;
+      return ((found == best) | (found != found)) ? lane_indices() + static_cast<int32_t>(i) : none;
     });
     store_indices(slabs.output, index_bytes, row, index, 1);
   }

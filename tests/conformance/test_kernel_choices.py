@@ -14,7 +14,7 @@ CONVOLUTIONS = {
     "one output": (5, 1, 1, 1, 1, 40, 48),
     "narrow groups": (24, 24, 8, 3, 1, 25, 23),
     "large tiles": (33, 40, 1, 3, 1, 30, 27),
-    "small tiles": (70, 81, 1, 3, 1, 9, 7),
+    "small tiles": (70, 81, 1, 3, 1, 6, 5),
 }
 
 

@@ -28,7 +28,6 @@ _LEAST_HYBRID_WEIGHTS = 16 << 10
 LEAST_PREFETCHED_BYTES = 128 << 10
 
 _LEAST_MERGED_PIXELS = 1024
-_LEAST_JOINED_PIXELS = 512
 _MOST_MERGED_VECTORS = 2
 _COST_OF_FINISHING = 6
 _LEAST_COST_OF_A_UNIT = 1.6
@@ -83,17 +82,9 @@ class _Layout:
     #: This many neighbouring output pixels are computed as one, whose window covers all of theirs.
     merged: int = 1
     stride: int = 1
-    #: Each of `groups` is this many of the layer's own, with zeros between them.
-    joined: int = 1
 
     def matrix(self, weights: Array, kernel: Shape) -> Array:
         """[outputs, everything else] as [groups, outputs, runs, elements]."""
-        if self.joined > 1:
-            own = weights.reshape(self.groups, self.joined, -1, math.prod(kernel), weights[0].size // math.prod(kernel))
-            blocks = np.zeros((*own.shape[:4], self.joined, own.shape[4]), weights.dtype)
-            for group in range(self.joined):
-                blocks[:, group, :, :, group] = own[:, group]
-            weights = blocks.reshape(len(weights), -1)
         if self.merged > 1:
             taps = weights.reshape(len(weights), *kernel, -1)
             wide = kernel[1] + (self.merged - 1) * self.stride
@@ -127,12 +118,6 @@ def best_merging(window: Window, x: TensorInfo, y: TensorInfo, traits: IsaTraits
     )
 
 
-def _groups_to_join(groups: int, y: TensorInfo, lanes: int) -> int:
-    """Narrow groups leave lanes empty too, and are computed as wider ones. At least two are left."""
-    most = lanes // (y.shape[-1] // groups) if math.prod(y.shape[:-1]) >= _LEAST_JOINED_PIXELS else 1
-    return max((count for count in range(1, min(most, groups // 2) + 1) if groups % count == 0), default=1)
-
-
 def tile_cost(units: int, vectors: int) -> float:
     """Of one pixel, in vector multiply-adds. With one vector, the loads take longer than the arithmetic."""
     return max(vectors, _LEAST_COST_OF_A_UNIT) * units + vectors * _COST_OF_FINISHING
@@ -162,9 +147,7 @@ def gemm_recipe(layer: Weighted, site: Site, ending: Ending) -> Recipe:
         joins_columns = groups == 1 and window.dilations[1] == 1
         may_merge = joins_columns and isinstance(layer, Convolution) and ending.has_whole_pixels
         merged, (down, across) = best_merging(window, x, y, traits)[1] if may_merge else 1, window.strides
-        joined = _groups_to_join(groups, y, traits.lanes)
-        runs = window.kernel[0] * (1 if joins_columns else window.kernel[1])
-        layout = _Layout(groups // joined, runs, merged, across, joined)
+        layout = _Layout(groups, window.kernel[0] * (1 if joins_columns else window.kernel[1]), merged, across)
         pack = _pack_integers if x.quantization else _pack_hybrid if is_hybrid else _pack_floats
         key = pack, layout, layer.clamp, x.dtype, x.quantization, y.dtype, y.quantization
         packed = site.shared(key, constants_of(site), lambda: Packed(pack(layer, site, layout, traits))).for_step()
@@ -179,8 +162,8 @@ def gemm_recipe(layer: Weighted, site: Site, ending: Ending) -> Recipe:
             **packed,
             **ending.arguments(traits.lanes, merged),
             "input_size": x.dtype.itemsize,
-            "groups": layout.groups,
-            "group_outputs": y.shape[-1] // layout.groups * merged,
+            "groups": groups,
+            "group_outputs": y.shape[-1] // groups * merged,
             "joins_columns": joins_columns,
             "prefetches": packed["weights"].nbytes >= LEAST_PREFETCHED_BYTES,
         }
