@@ -14,6 +14,7 @@ from ulna.formats.onnx.operators.subnetworks import Closure, Trip, repeat
 from ulna.formats.onnx.scope import Scope
 from ulna.formats.onnx.table import operator
 from ulna.graph.nodes import Tensor
+from ulna.limits import check_table
 from ulna.tensor import DataType, DType, TensorInfo
 
 
@@ -161,6 +162,7 @@ def linear_attention(
 
     def per_head(x: Tensor, count: int, repeats: int = 1) -> Tensor:
         x = split_heads(s, s.cast(x, real), count)
+        check_table(str(s.node), count, repeats)
         return s.gather(x, np.arange(count).repeat(repeats), 1) if repeats > 1 else x
 
     q, k = per_head(query, q_num_heads, heads // kv_num_heads), per_head(key, kv_num_heads, heads // kv_num_heads)
