@@ -42,6 +42,9 @@ _SPILLED_BYTES_PER_CYCLE = 12
 _COPIED_BYTES_PER_CYCLE = 32
 _CYCLES_PER_CALL = 300
 _CYCLES_PER_MEETING = 5000
+_LEAST_CYCLES_PER_BAND = 4000
+_PRODUCTS_PER_CYCLE, _DOT_PRODUCTS_PER_CYCLE = 20, 64
+_ELEMENTS_WRITTEN_PER_CYCLE = 8
 _L2_SHARE = 0.7
 
 
@@ -105,20 +108,17 @@ def _link(layer: Layer, context: LoadContext) -> _Link | None:
     if len(reads) > _MOST_INPUTS or (recipe.step == "concat" and layer.inputs[0].shape[:2] != y.shape[:2]):
         return None
     core = layer.descriptor.core if isinstance(layer.descriptor, Fused) else layer.descriptor
-    window = (
-        core.window(layer.inputs[1].shape)
-        if isinstance(core, Sliding)
-        else core.window
-        if isinstance(core, Pooling)
-        else None
-    )
+    window = None
+    if isinstance(core, Sliding):
+        window = core.window(layer.inputs[1].shape)
+    elif isinstance(core, Pooling):
+        window = core.window
     overlap = max(0, window.extents[0] - window.strides[0]) if window else int(isinstance(core, Resize))
     work = core.multiply_adds(layer.input_infos, layer.output_infos)
-    per_cycle = 64 if y.quantization and recipe.step == "convolution" else 20
+    per_cycle = _DOT_PRODUCTS_PER_CYCLE if y.quantization and recipe.step == "convolution" else _PRODUCTS_PER_CYCLE
     weight_bytes = sum(x.info.size for x in layer.inputs if x.is_constant) * y.dtype.itemsize
-    return _Link(
-        layer, recipe, reads, y.shape[0] * y.shape[1], overlap, weight_bytes, work / per_cycle + y.info.size / 8
-    )
+    cycles = work / per_cycle + y.info.size / _ELEMENTS_WRITTEN_PER_CYCLE
+    return _Link(layer, recipe, reads, y.shape[0] * y.shape[1], overlap, weight_bytes, cycles)
 
 
 class _Planner:
@@ -128,7 +128,10 @@ class _Planner:
         self._budget = level2_cache_bytes() * _L2_SHARE
 
     def _bands(self, links: list[_Link]) -> int:
-        return max(1, min(self._threads, links[-1].rows // 4, int(sum(link.cycles for link in links) // 4000)))
+        return max(
+            1,
+            min(self._threads, links[-1].rows // 4, int(sum(link.cycles for link in links) // _LEAST_CYCLES_PER_BAND)),
+        )
 
     def _spill_cycles(self, tensor: Tensor) -> float:
         """Writing and reading a tensor costs more as it outgrows the threads' L2 caches."""
@@ -172,7 +175,9 @@ class _Planner:
         strip = strip if strip < 4 or strip == band_rows else strip // 4 * 4
         strips = -(-band_rows // strip)
         # A layer that gets few pixels at a time leaves tiles part empty, and reads its weights more often.
-        per_strip = fixed / _COPIED_BYTES_PER_CYCLE + sum(_CYCLES_PER_CALL + link.weight_bytes / 32 for link in links)
+        per_strip = fixed / _COPIED_BYTES_PER_CYCLE + sum(
+            _CYCLES_PER_CALL + link.weight_bytes / _COPIED_BYTES_PER_CYCLE for link in links
+        )
         return cycles + (strips - 1) * per_strip, strip
 
     def split(self, links: list[_Link]) -> list[list[_Link]]:
