@@ -47,7 +47,7 @@ def tall_graph(kind, seed):
 @pytest.mark.parametrize("kind", ["float32", "int8", "uint8", "int16"])
 def test_depth_first_in_thin_strips(kind):
     chained = 0
-    for seed in range(12):
+    for seed in range(18):
         d, cache = tall_graph(kind, seed)
         with tiny_cache(cache):
             check(d, threads=[d.pick(1, 2, 3, 5)], tolerance=TOLERANCE)
