@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 import ulna
+from harness import public_model
 from tflite_writer import Graph, write
 from ulna import TensorInfo, tools
 from ulna.backends import backend_registry
@@ -132,3 +133,40 @@ def test_the_page_sorts_and_keeps_names_as_text_in_a_browser(tmp_path):
     seen = json.loads(unquote(re.sub("<.*?>", "", dom)))
     shown = HOSTILE.replace("\x1b", "\\x1b")
     assert seen == ["<b>", 2, [shown, "y"], ["y", shown], [shown, "y"]]
+
+
+def test_diff_allows_for_rounding_in_a_saturated_function():
+    model = onnx_model("(float[64] x) => (float[64] y) { y = Sigmoid(x) }")
+    report = tools.diff(model, np.linspace(-16, -12, 64, dtype=np.float32), reference="onnxruntime")
+    assert report.first_divergence is None
+    assert report.layers[0].allowed == pytest.approx(2**-21 * np.exp(12), rel=1e-1)
+
+
+BRANCHES = """(float[6] x, int64 n) => (float[a, b] y) {
+    one = Constant<value_int = 1>()  c = Equal(n, one)
+    y = If(c) <then_branch = t () => (float[a, b] p) { s = Constant<value_ints = [4, 4]>()  p = Reshape(x, s) },
+        else_branch = e () => (float[a, b] q) {
+            z = Constant<value_ints = [2, 3]>()  u = Exp(x)  v = Reshape(u, z)  q = Softmax(v) }> }"""
+
+
+def test_inspect_does_not_blame_the_model_for_made_up_values():
+    report = tools.inspect(onnx_model(BRANCHES))
+    assert not report.problems
+    assert "Reshape" in report.undecided
+
+
+def test_diff_looks_inside_a_branch_or_says_that_it_cannot():
+    model, feed = onnx_model(BRANCHES), {"x": np.arange(6, dtype=np.float32), "n": np.array(2)}
+    own, peer = (tools.diff(model, feed, reference=name, every_layer=True) for name in ("CpuRef", "onnxruntime"))
+    assert (len(own.layers), own.unseen, len(peer.layers), len(peer.unseen)) == (3, [], 1, 2)
+
+
+def test_diff_compares_every_step():
+    model = public_model("int8/mlperf_resnet8_int8.tflite")
+    assert len(tools.diff(model).layers) == len(tools.inspect(model).steps)
+
+
+@pytest.mark.parametrize("function", [tools.profile, tools.to_html, tools.to_dot])
+def test_an_argument_of_the_wrong_kind(function):
+    with pytest.raises(ulna.InvalidArgumentError, match="found str"):
+        function(str(DIGITS))

@@ -5,7 +5,7 @@ values for its inputs, and only that error counts against it.
 """
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from ulna.formats.source import Lowering, Source
 from ulna.graph.memory_plan import Block
 from ulna.graph.network import Network, ancestors
 from ulna.graph.nodes import Layer, Tensor
+from ulna.layers import Activation, Softmax
 from ulna.optimizer import optimize
 from ulna.optimizer.placement import resolve_backends
 from ulna.runtime import LoadedNetwork
@@ -24,6 +25,10 @@ from ulna.tensor import Array, TensorInfo
 from ulna.tools.feeding import Feed, random_inputs
 from ulna.tools.peer_tensors import PEER_TENSORS
 from ulna.tools.steps import Step, blocks_of, steps_of
+
+# Engines compute these from terms of about 1, so however small the result, it is only good to a rounding of 1.
+_SATURATING = {"sigmoid", "tanh", "hard_sigmoid", "soft_relu", "elu"}
+_UNIT_ROUNDING = 4 * float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,8 @@ class Diff:
     #: The name of the first layer that errs by more than is allowed when fed the reference's inputs.
     first_divergence: str | None
     memory_plan: list[Block]
+    #: Layers whose own results another engine does not show. They count as part of the next tensor that it does.
+    unseen: list[str] = field(default_factory=list)
 
 
 def diff(
@@ -92,12 +99,19 @@ def diff(
     outputs = [*dict.fromkeys(traced.outputs.values())]
     results, production = run(backend, starts, outputs)
     points = [y for layer in traced.layers for y in layer.outputs if y in traced.names]
+    # The layers of a branch that was taken have no tensors in the main graph. Each is known by its last result.
+    named = {y.producer.name for y in points if y.producer}
+    inner = {layer.outputs[0]: name for name, layer in {x.name: x for x in traced.layers}.items() if name not in named}
+    unseen = []
     if is_peer:
         values = PEER_TENSORS[reference](model, feed, [traced.names[y] for y in points])
         # LiteRT leaves some tensors unwritten, such as those of a state that it updates in place.
         expected = {y: np.asarray(values[traced.names[y]]) for y in points if traced.names[y] in values}
         expected = {y: value.reshape(y.shape) for y, value in expected.items() if value.size == y.info.size}
+        unseen = [*inner.values(), *(traced.names[y] for y in points if y not in expected)]
     else:
+        traced.names |= inner
+        points = [y for layer in traced.layers for y in layer.outputs if y in traced.names]
         points = points if every_layer else _surviving(points, production, outputs)
         expected = run(reference, starts, points)[0]
     points = list(expected)
@@ -105,11 +119,13 @@ def diff(
 
     layers, given, positions = [], dict(starts), {y: position for position, y in enumerate(points)}
     for y in points:
-        used = _extract(given, [y])[1]
+        part, used = _extract(given, [y])
         alone, loaded = run(backend, given, [y])
         given[y] = expected[y]
         if y.dtype.kind in "fc":
             unit, allowed = "relative", tolerance
+            if any(map(_saturates, part.layers)):
+                allowed = max(tolerance, _UNIT_ROUNDING / _magnitude(expected[y]))
         else:  # only Ulna's own integer arithmetic is bound to give the same bits
             rounds_alike = not is_peer and all(x.dtype.kind != "f" for x in used)
             unit, allowed = "steps", float(not rounds_alike and y.dtype.kind != "b" and y.dtype.itemsize <= 2)
@@ -118,7 +134,7 @@ def diff(
             LayerError(step, unit, _error(accumulated[y], expected[y]), _error(alone[y], expected[y]), allowed)
         )
     first = next((layer.step.name for layer in layers if layer.diverges), None)
-    return Diff(reference, backend, layers, first, blocks_of([production]))
+    return Diff(reference, backend, layers, first, blocks_of([production]), unseen)
 
 
 class Traced(Lowering):
@@ -140,12 +156,13 @@ class Traced(Lowering):
 
 
 def _surviving(tensors: list[Tensor], production: LoadedNetwork, outputs: Container[Tensor]) -> list[Tensor]:
-    """Those that fusion has left in memory, perhaps in another layout. Asking for them undoes no fusion."""
-    kept = {(y.name, y.dtype, y.info.size) for layer in production.memory_plan.layers for y in layer.outputs}
+    """Those that fusion has left in memory, perhaps in another layout or sign. Asking for them undoes no fusion."""
+    kept = {(y.name, y.dtype.itemsize, y.info.size) for layer in production.memory_plan.layers for y in layer.outputs}
     return [
         y
         for y in tensors
-        if y in outputs or (y.producer and any((n, y.dtype, y.info.size) in kept for n in (y.name, y.producer.name)))
+        if y in outputs
+        or (y.producer and any((n, y.dtype.itemsize, y.info.size) in kept for n in (y.name, y.producer.name)))
     ]
 
 
@@ -181,8 +198,8 @@ def _extract(given: Container[Tensor], wanted: Sequence[Tensor]) -> tuple[Networ
 def _summary(name: str, y: Tensor, steps: list[Step], sources: tuple[int, ...]) -> Step:
     """One record for the steps that computed a tensor."""
     kind, backend, kernel = (
-        " + ".join(dict.fromkeys(filter(None, (getattr(step, field) for step in steps))))
-        for field in ("kind", "backend", "kernel")
+        " + ".join(dict.fromkeys(filter(None, (getattr(step, key) for step in steps))))
+        for key in ("kind", "backend", "kernel")
     )
     return Step(name, kind, backend, f"{y.dtype}{list(y.shape)}", sources, kernel, sum(s.multiply_adds for s in steps))
 
@@ -194,4 +211,15 @@ def _error(found: Array, expected: Array) -> float:
     with np.errstate(all="ignore"):
         same = (found == expected) | (np.isnan(found) & np.isnan(expected))
         gap = np.nan_to_num(np.where(same, 0, np.abs(found - expected)), nan=np.inf, posinf=np.inf).max(initial=0)
-    return float(gap) / (float(np.abs(expected[np.isfinite(expected)]).max(initial=0)) or 1.0)
+    return float(gap) / _magnitude(expected)
+
+
+def _magnitude(values: Array) -> float:
+    return float(np.abs(values[np.isfinite(values)]).max(initial=0)) or 1.0
+
+
+def _saturates(layer: Layer) -> bool:
+    descriptor = layer.descriptor
+    return isinstance(descriptor, Softmax) or (
+        isinstance(descriptor, Activation) and descriptor.function.value in _SATURATING
+    )

@@ -35,6 +35,8 @@ class Inspection:
     constant_bytes: int = 0
     arena_bytes: int = 0
     memory_plan: list[Block] = field(default_factory=list)
+    #: If input values choose a branch or a shape, and made-up ones failed: how. The steps then stop at that choice.
+    undecided: str | None = None
 
 
 def inspect(
@@ -60,10 +62,14 @@ def inspect(
     try:
         # CpuRef stands in for what the chosen backends decline, so that the rest can still be shown.
         loaded = load(model, [*dict.fromkeys([*chosen, "CpuRef"])], signature=signature)
-        networks = loaded._networks_for(random_inputs(source, shapes))
+        networks = [loaded._stage(report.shapes, None, []).network]
     except (InvalidArgumentError, ModelError, UnsupportedError) as error:
         report.problems = [_with_shapes(error, report)]
         return report
+    try:
+        networks = loaded._networks_for(random_inputs(source, shapes))
+    except (InvalidArgumentError, ModelError, UnsupportedError) as error:
+        report.undecided = str(error)
     report.placement = [layer for network in networks for layer in network.placement]
     report.problems = [
         f"no chosen backend takes {layer.kind} {layer.layer!r}: {'; '.join(layer.declined.values())}"

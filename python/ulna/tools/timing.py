@@ -64,6 +64,7 @@ def profile(
 
     A stateful model is left in its initial state.
     """
+    require(isinstance(model, Model), f"expected a model from ulna.load, found {type(model).__name__}")
     require(runs >= 1, f"expected at least 1 run, found {runs}")
     feed = random_inputs(model._source, shapes) if inputs is None else inputs
     profiler = Profiler()

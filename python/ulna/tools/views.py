@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from ulna.errors import InvalidArgumentError
 from ulna.optimizer.placement import Placement
 from ulna.tools.divergence import Diff
 from ulna.tools.inspection import Inspection
@@ -29,6 +30,8 @@ class View:
 
 
 def view_of(report: Report) -> View:
+    if not isinstance(report, Inspection | Profile | Diff):
+        raise InvalidArgumentError(f"expected the result of inspect, profile or diff, found {type(report).__name__}")
     if isinstance(report, Inspection):
         return _inspection(report)
     return _profile(report) if isinstance(report, Profile) else _diff(report)
@@ -58,6 +61,11 @@ def _inspection(report: Inspection) -> View:
         if any(spec.shape != report.shapes[spec.name] for spec in report.inputs):
             facts.append("These figures are for " + ", ".join(f"{n} = {list(s)}" for n, s in report.shapes.items()))
     facts += [f"Cannot run: {problem}" for problem in report.problems]
+    if report.undecided:
+        facts.append(
+            "The rest of the model depends on the values of its inputs, and is not shown. "
+            f"Made-up ones gave: {report.undecided}"
+        )
     tensors = Table(["", "tensor", "type", "shape", "quantisation"], [])
     for role, specs in (("input", report.inputs), ("output", report.outputs)):
         for spec in specs:
@@ -99,14 +107,19 @@ def _profile(report: Profile) -> View:
 def _diff(report: Diff) -> View:
     wrong = [layer for layer in report.layers if layer.diverges]
     sides = f"{report.backend} against {report.reference}"
-    facts = [f"{sides}: none of {len(report.layers)} layers diverges."]
+    facts = [f"{sides}: none of the {len(report.layers)} tensors compared diverges."]
     if wrong:
         first = wrong[0]
         facts = [
-            f"{sides}: {len(wrong)} of {len(report.layers)} layers diverge(s).",
+            f"{sides}: {len(wrong)} of the {len(report.layers)} tensors compared diverge(s).",
             f"The first is {first.step.name!r} ({first.step.kind} on {first.step.backend}): fed the same inputs, "
             f"it is off by {first.isolated:.3g} ({first.unit}), where {first.allowed:.3g} is allowed.",
         ]
+    if report.unseen:
+        facts.append(
+            f"{report.reference} does not show the results of {len(report.unseen)} layer(s), such as those inside a "
+            "branch, so they were compared only through the tensors that they lead to."
+        )
     if strays := sum(
         report.backend not in layer.step.backend.split(" + ") for layer in report.layers if layer.step.backend
     ):
