@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -132,3 +133,29 @@ def test_public_models_with_their_own_labels_and_scaling(ulna, model, file, kind
     if is_picture:
         drawn, original = (np.asarray(Image.open(name).convert("RGB")) for name in ("out.png", path))
         assert 0 < (drawn != original).mean() < 0.8
+
+
+@pytest.mark.parametrize(("dtype", "cause"), [("float32", "floats"), ("int32", "32-bit")])
+def test_pictures_of_unknown_range_are_refused(ulna, dtype, cause):
+    Image.fromarray(np.ones((28, 28), dtype)).save("wide.tiff")
+    status, _, err = ulna("run digits.tflite wide.tiff")
+    assert (status, cause in err) == (2, True)
+
+
+def test_a_picture_as_output_is_not_taken_for_classes(ulna):
+    Path("filter.tflite").write_bytes(one_operator("LOGISTIC", TensorInfo((1, 16, 16, 3))))
+    status, out, err = ulna("run filter.tflite seven.png --draw out.png")
+    assert (status, out, "looks like a picture" in err) == (2, "", True)
+    Path("three.txt").write_text("a\nb\nc\n")
+    assert ulna("run filter.tflite seven.png --draw out.png --labels three.txt")[0] == 0
+
+
+def test_shape_sets_the_size_of_a_picture(ulna):
+    graph = (
+        "(float[1, 3, h, w] x) => (float[1, 3, h, w] y) { k = Constant<value_floats = [1., 2., 3.]>() y = Add(x, k) }"
+    )
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> g {graph}'), "open.onnx")
+    status, _, err = ulna("run open.onnx seven.png")
+    assert (status, "--shape" in err) == (2, True)
+    assert ulna("run open.onnx seven.png --shape 1,3,5,3")[1].startswith("y: float32[1, 3, 5, 3]")
+    assert ulna("diff open.onnx seven.png --shape x=1,3,5,3")[0] == 0

@@ -3,15 +3,16 @@
 import argparse
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ulna.errors import InvalidArgumentError, require
 from ulna.formats import parse
-from ulna.formats.source import TensorSpec
+from ulna.formats.source import Source, TensorSpec
 from ulna.model import Model, load
 from ulna.optimizer.placement import DEFAULT_BACKENDS
 from ulna.tensor import Shape
-from ulna.tools.feeding import DEFAULT_MEAN, DEFAULT_STD, Feed, Preparation, read_arrays, read_input
+from ulna.tools.feeding import DEFAULT_MEAN, DEFAULT_STD, Feed, Preparation, input_shapes, read_arrays, read_input
 from ulna.tools.metadata import Metadata
 
 #: The files of one run: a path for each input, or one .npz with them all.
@@ -62,7 +63,9 @@ def add_threads(parser: argparse.ArgumentParser) -> None:
 
 
 def add_shapes(parser: argparse.ArgumentParser) -> None:
-    explanation = "an input's shape, such as image=1,224,224,3; open dimensions are otherwise 1"
+    explanation = (
+        "an input's shape, such as image=1,224,224,3; open dimensions otherwise follow the input file, or are 1"
+    )
     parser.add_argument("--shape", type=_named_shape, action="append", metavar="[NAME=]DIMS", help=explanation)
 
 
@@ -97,6 +100,13 @@ def given_shapes(options: argparse.Namespace, model: str) -> dict[str, Shape]:
         require(len(inputs) == 1, f"--shape needs the name of an input among {inputs}, as in NAME=1,3")
         shapes[inputs[0]] = shapes.pop("")
     return shapes
+
+
+def shaped_inputs(options: argparse.Namespace, source: Source) -> list[TensorSpec]:
+    """The inputs that files are made to fit: the model's own, but for those that `--shape` sets."""
+    given = given_shapes(options, options.model)
+    shapes = input_shapes(source, given)
+    return [replace(spec, shape=shapes[spec.name]) if spec.name in given else spec for spec in source.inputs]
 
 
 def preparation(options: argparse.Namespace, metadata: Metadata) -> Preparation:

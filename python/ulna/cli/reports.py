@@ -46,11 +46,10 @@ def _show(report: Report, options: argparse.Namespace, verb: str) -> None:
 def _feed(options: argparse.Namespace, source: Source) -> Feed | None:
     if not options.inputs:
         return None
-    require(not options.shape, "--shape is for random inputs, and cannot be given with input files")
     samples = shared.samples(options.inputs, source.inputs)
     require(len(samples) == 1, f"expected the inputs of one run, found {len(samples)} runs")
     how = shared.preparation(options, read_metadata(source, read(options.model)[0]))
-    return shared.read_sample(samples[0], source.inputs, how)[0]
+    return shared.read_sample(samples[0], shared.shaped_inputs(options, source), how)[0]
 
 
 def add_inspect(parser: argparse.ArgumentParser) -> None:

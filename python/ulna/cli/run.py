@@ -9,8 +9,9 @@ import numpy as np
 
 from ulna.cli import options as shared
 from ulna.cli.output import complain, print_json, progress, remark, say
-from ulna.errors import Error, InvalidArgumentError, require
+from ulna.errors import Error, InvalidArgumentError, ModelError, require
 from ulna.formats import read
+from ulna.formats.source import TensorSpec
 from ulna.model import Model
 from ulna.tensor import Array
 from ulna.tools import findings
@@ -27,6 +28,7 @@ _REMARKS_SHOWN = 4
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model(parser)
     shared.add_inputs(parser, required=True)
+    shared.add_shapes(parser)
     shared.add_backends(parser)
     shared.add_threads(parser)
     shared.add_json(parser)
@@ -60,16 +62,17 @@ def main(options: argparse.Namespace) -> int:
         _targets(target, samples, suffix, is_batch)
         for target, suffix in ((options.output, ".npz"), (options.draw, ".png"))
     )
+    specs = shared.shaped_inputs(options, model._source)
     times, failed = [], False
     with progress(len(samples), "Running") as advance:
         for sample, archive, drawing in zip(samples, archives, drawings):
             try:
-                feeds = shared.read_sample(sample, model.inputs, how)
+                feeds = shared.read_sample(sample, specs, how)
                 model.reset()
                 runs = []
                 for feed in feeds:
                     start = time.perf_counter()
-                    runs.append(model.run(feed, options.tensor))
+                    runs.append(_run(model, feed, sample, specs, options.tensor))
                     times.append(time.perf_counter() - start)
                 result = _interpret(model, runs, labels, options)
                 if archive:
@@ -99,6 +102,17 @@ def main(options: argparse.Namespace) -> int:
     return 2 if failed else 0
 
 
+def _run(model: Model, feed: Feed, sample: shared.Sample, specs: list[TensorSpec], tensors: list[str] | None) -> Feed:
+    try:
+        return model.run(feed, tensors)
+    except (InvalidArgumentError, ModelError) as error:
+        for path, spec in zip(sample, specs):
+            if is_picture(path) and None in (spec.shape or ())[1:]:
+                used = f"the picture's own size gave {spec.name!r} the shape {list(feed[spec.name].shape)}"
+                raise type(error)(f"{used}; if the model needs another, give --shape. It failed at: {error}") from None
+        raise
+
+
 def _targets(target: Path | None, samples: list[shared.Sample], suffix: str, is_batch: bool) -> list[Path | None]:
     if target is None:
         return [None] * len(samples)
@@ -123,7 +137,7 @@ def _interpret(model: Model, runs: list[Feed], labels: Labels | None, options: a
         return _Result(outputs, real)
     if (found := findings.detections(real, labels, options.threshold)) is not None:
         return _Result(outputs, real, "detections", tuple(found[: options.top]))
-    if (labels or options.draw) and (mask := findings.segmentation(real, options.threshold)) is not None:
+    if (labels or options.draw) and (mask := findings.segmentation(real, options.threshold, bool(labels))) is not None:
         return _Result(outputs, real, "regions", tuple(findings.regions(mask, labels, top)), mask)
     if labels and not options.labels and all(y.size != max(labels.names) + 1 for y in runs[0].values()):
         labels = None  # the model's own are for outputs of a kind that is not recognised
@@ -150,6 +164,11 @@ def _save(path: Path, arrays: Feed) -> None:
 
 def _draw(sample: shared.Sample, target: Path, result: _Result) -> None:
     picture = next(filter(is_picture, sample), None)
+    if picture and not result.kind and findings.segmentation(result.real, 0, has_labels=True) is not None:
+        raise InvalidArgumentError(
+            "--draw cannot write an output that looks like a picture, since its range is unknown: "
+            "save it with --output, or give --labels if its channels are classes"
+        )
     if picture is None or not result.kind:
         raise InvalidArgumentError("--draw needs a picture as input, and boxes, a mask or labelled classes as output")
     try:

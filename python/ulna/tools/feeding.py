@@ -135,7 +135,13 @@ def open_picture(path: Path) -> "Image":
 
     with path.open("rb") as file:
         try:
-            picture = ImageOps.exif_transpose(Image.open(file))
+            picture = ImageOps.exif_transpose(opened := Image.open(file))
+            # Pillow widens 16-bit PNG and PGM files to mode I, but in a TIFF that mode is 32-bit or signed.
+            if picture.mode == "F" or (picture.mode == "I" and opened.format not in ("PNG", "PPM")):
+                kind = "floats" if picture.mode == "F" else "32-bit or signed integers"
+                raise ValueError(
+                    f"its pixels are {kind}, whose range is unknown; save it with 8 or 16 bits, or as .npy"
+                )
             if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
                 picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
             return picture.convert("RGBA")

@@ -57,7 +57,7 @@ def detections(outputs: Mapping[str, Array], labels: Labels | None, threshold: f
     ]
 
 
-def segmentation(outputs: Mapping[str, Array], threshold: float) -> Array | None:
+def segmentation(outputs: Mapping[str, Array], threshold: float, has_labels: bool) -> Array | None:
     """Each pixel's class, from a map of classes, of scores for each class, or of one probability."""
     for array in outputs.values():
         if array.ndim == 3 and array.dtype.kind in "iu":
@@ -66,6 +66,8 @@ def segmentation(outputs: Mapping[str, Array], threshold: float) -> Array | None
             continue
         scores = array[0].transpose(1, 2, 0) if array.shape[1] < array.shape[3] else array[0]
         if min(scores.shape[:2]) < _SMALLEST_MASK:
+            continue
+        if scores.shape[2] == 3 and not has_labels:  # more likely the colours of a picture
             continue
         if scores.shape[2] > 1:
             return np.asarray(scores.argmax(axis=2))
