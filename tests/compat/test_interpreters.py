@@ -102,6 +102,8 @@ def session_program(ort):
     options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
     session = ort.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
     yield [(x.name, x.type, x.shape) for x in session.get_inputs() + session.get_outputs()], session.get_providers()
+    yield ort.set_default_logger_severity(3), session.set_providers(["CPUExecutionProvider"])
+    yield session.get_provider_options(), ort.__version__.split(".")[0]
     fields = "producer_name graph_name domain description graph_description version custom_metadata_map"
     yield [getattr(session.get_modelmeta(), field) for field in fields.split()]
     feed = {"x": np.tile(X, (2, 1)), "n": np.array(4)}

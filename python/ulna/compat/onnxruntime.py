@@ -32,9 +32,14 @@ __all__ = [
     "SessionOptions",
     "get_available_providers",
     "get_device",
+    "set_default_logger_severity",
 ]
 
+#: The release of ONNX Runtime whose interface this follows, for programs that check it. Ulna's is `ulna.__version__`.
+__version__ = "1.32.0"
+
 _CPU = "CPUExecutionProvider"
+_Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 _TYPE_NAMES = {"float32": "float", "float64": "double"}
 
 
@@ -127,6 +132,16 @@ def get_device() -> str:
     return "CPU"
 
 
+def set_default_logger_severity(severity: int) -> None:
+    """Ulna keeps no log, so there is nothing to silence."""
+
+
+def _warn_of_others(providers: _Providers | None) -> None:
+    for provider in providers or ():
+        if (name := provider if isinstance(provider, str) else provider[0]) != _CPU:
+            warnings.warn(f"Ulna has no provider {name!r}; choose its backends with backends=[...]", stacklevel=3)
+
+
 class InferenceSession:
     """`backends` is Ulna's own addition."""
 
@@ -134,15 +149,13 @@ class InferenceSession:
         self,
         path_or_bytes: ModelFile,
         sess_options: SessionOptions | None = None,
-        providers: Sequence[str | tuple[str, Mapping[str, Any]]] | None = None,
+        providers: _Providers | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         backends: Sequence[str] = DEFAULT_BACKENDS,
     ) -> None:
         self._options = options = sess_options or SessionOptions()
-        for provider in providers or ():
-            if (name := provider if isinstance(provider, str) else provider[0]) != _CPU:
-                warnings.warn(f"Ulna has no provider {name!r}; choose its backends with backends=[...]", stacklevel=2)
+        _warn_of_others(providers)
         if options.optimized_model_filepath:
             warnings.warn("Ulna does not write optimized_model_filepath", stacklevel=2)
         if isinstance(path_or_bytes, str | os.PathLike) and not os.path.exists(path_or_bytes):
@@ -188,6 +201,14 @@ class InferenceSession:
 
     def get_providers(self) -> list[str]:
         return [_CPU]
+
+    def set_providers(
+        self, providers: _Providers | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
+    ) -> None:
+        _warn_of_others(providers)
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {_CPU: {}}
 
     def get_session_options(self) -> SessionOptions:
         return self._options
