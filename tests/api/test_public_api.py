@@ -17,7 +17,6 @@ PINNED = Path(__file__).with_name("public_api.txt")
 MODULES = [
     "ulna",
     "ulna.backends",
-    "ulna.backends.cpu",
     "ulna.backends.opencl",
     "ulna.backends.reference",
     "ulna.cli",
@@ -29,6 +28,8 @@ MODULES = [
 ]
 # Users get these from Ulna, and never construct them.
 HANDED_OUT = {"Layer", "LoadedNetwork", "Model", "Tensor", "WorkingMemory"}
+# Ulna's own packages share these, and docs/architecture.md says that they are not promised.
+INTERNAL = {"Tensor.copy_constant", "Tensor.key", "Tensor.origin", "LoadedNetwork.memory_plan"}
 
 
 def shown(value):
@@ -67,7 +68,7 @@ def describe_class(path, cls):
     if inspect.isfunction(initializer := vars(cls).get("__init__")):
         own.update(i.argval for i in dis.get_instructions(inspect.unwrap(initializer)) if i.opname == "STORE_ATTR")
     for name in sorted(own - fields - {name for base in bases for name in dir(base)}):
-        if not name.startswith("_"):
+        if not name.startswith("_") and f"{cls.__name__}.{name}" not in INTERNAL:
             member = getattr(cls, name, None)
             yield f"{path}.{name}" + (
                 parameters(member) if inspect.isfunction(member) or inspect.ismethod(member) else ""

@@ -15,8 +15,6 @@ from ulna.forking import cached_property
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer
 
-__all__ = ["CpuBackend", "CpuWorkload"]
-
 
 class CpuBackend(Backend):
     id = BACKEND_ID
