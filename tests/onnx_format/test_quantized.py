@@ -63,6 +63,8 @@ def products():
     for channels, group in [(4, 1), (80, 1), (80, 2)]:
         x, kernel = bytes_of(U8, 1, channels, 4, 4) | 224, const(bytes_of(U8, 2, channels // group, 3, 3) | 224)
         yield case("ConvInteger", x, kernel, np.array(3, U8), const(1, U8), pads=[1, 1, 1, 1], group=group)
+    x, kernel = bytes_of(U8, 1, 28, 16, 16) | 224, const(bytes_of(U8, 32, 28, 3, 3) | 224)  # large enough for Winograd
+    yield case("ConvInteger", x, kernel, np.array(3, U8), const(1, U8))
     bias = const(integers(4, dtype=np.int32) * 99)
     yield case("com.microsoft.QGemm", *operand(3, 9), *weights(4, 9, channels=4), bias, *y, transB=1, steps=1)
     yield case("com.microsoft.QGemm", *operand(9, 3), *weights(9, 4), bias, transA=1, alpha=0.5)

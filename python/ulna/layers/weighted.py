@@ -109,9 +109,14 @@ class Sliding(Weighted):
 
 @frozen
 class Convolution(Sliding):
-    """x is [batch, *image, channels] and the weights are [outputs, *kernel, channels / groups]."""
+    """x is [batch, *image, channels] and the weights are [outputs, *kernel, channels / groups].
+
+    With `exact`, floats are only multiplied and added as written, so that whole numbers give exact sums. Otherwise a
+    backend may use a method that rounds, such as Winograd's.
+    """
 
     groups: int = 1
+    exact: bool = False
 
     def output_shape(self, x: TensorInfo, weights: TensorInfo) -> Shape:
         _require_groups(x, weights, self.groups)

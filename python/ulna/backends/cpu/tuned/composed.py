@@ -82,7 +82,9 @@ def _volume_convolution(layer: layers.Convolution, site: Site) -> Plan:
     accept_if(x.rank == 5 and weights.shape[1] <= _MOST_TAPS, "")
     accept_float32(x, weights)
     window = layer.window(weights.shape)
-    flat = layers.Convolution(window.strides[1:], window.padding[1:], window.dilations[1:], groups=layer.groups)
+    flat = replace(
+        layer, strides=window.strides[1:], padding=window.padding[1:], dilations=window.dilations[1:], clamp=NO_CLAMP
+    )
 
     def build(builder: Builder, inputs: list[Tensor]) -> Tensor:
         padded = builder.add(layers.Pad(((0, 0), window.padding[0], *((0, 0),) * 3)), inputs[0])

@@ -52,6 +52,8 @@ def winograd_recipe(layer: Convolution, site: Site, ending: Ending) -> Recipe | 
     x, y, window = site.inputs[0], site.outputs[0], layer.window(site.inputs[1].shape)
     if (window.kernel, window.strides, window.dilations, layer.groups) != ((3, 3), (1, 1), (1, 1), 1):
         return None
+    if layer.exact and not x.quantization:
+        return None
     traits = isa_traits(site.context.isa)
     batch, height, width, outputs = y.shape
     units, vectors = -(-x.shape[3] // (2 if x.quantization else 1)), -(-outputs // traits.lanes)

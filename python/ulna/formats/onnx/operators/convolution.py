@@ -19,7 +19,14 @@ def kernel_of(x: Tensor, weights: Tensor, kernel_shape: Ints) -> Ints:
 
 
 def convolve(
-    s: Scope, x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, groups: int, **output: Any
+    s: Scope,
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    window: Window,
+    groups: int,
+    exact: bool = False,
+    **output: Any,
 ) -> Tensor:
     layout = Layout(s, x.rank - 2)
     window = layout.window(window)
@@ -29,7 +36,7 @@ def convolve(
         descriptor = layers.DepthwiseConvolution(*geometry)
         weights = s.move_axis(s.unsqueeze(weights, 2) if x.rank == 3 else weights, 0, -1)
     else:
-        descriptor, weights = layers.Convolution(*geometry, groups=groups), layout.enter(weights)
+        descriptor, weights = layers.Convolution(*geometry, groups=groups, exact=exact), layout.enter(weights)
     return layout.leave(s.layer(descriptor, layout.enter(x), weights, *([bias] if bias else []), **output))
 
 

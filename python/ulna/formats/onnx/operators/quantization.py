@@ -146,7 +146,7 @@ def conv_integer(
         return s.cast(s.sub(values, _spread(s, zero_point, stored, 0, 0)) if zero_point else values, real)
 
     def sums(x: Tensor, weights: Tensor) -> Tensor:
-        return s.cast(s.unary("round", convolve(s, x, weights, None, window, group)), DataType.INT32)
+        return s.cast(convolve(s, x, weights, None, window, group, exact=True), DataType.INT32)
 
     x, weights = centred(x, x_zero), centred(weights, weights_zero)
     if step >= channels:
