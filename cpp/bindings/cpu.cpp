@@ -89,7 +89,8 @@ void bind(py::module_& module) {
         return make_step(name, arguments(supported_isa(isa), threads, values));
       }))
       .def_readonly("scratch_bytes", &Step::scratch_bytes)
-      .def_readonly("shared_bytes", &Step::shared_bytes);
+      .def_readonly("shared_bytes", &Step::shared_bytes)
+      .def_readonly("needs_finite_inputs", &Step::needs_finite_inputs);
 
   py::class_<Program, std::shared_ptr<Program>>(module, "Program")
       .def(py::init())
@@ -97,11 +98,10 @@ void bind(py::module_& module) {
 
   py::class_<Runner>(module, "Runner")
       .def(py::init<std::shared_ptr<Program>, size_t>(), py::arg("program").none(false), py::arg("threads"))
-      .def("run", [](Runner& runner, const py::list& slots) { runner.run(slots, nullptr); })
-      .def("run_timed", [](Runner& runner, const py::list& slots) {
+      .def("run", [](Runner& runner, const py::list& slots) { return runner.run(slots, nullptr); })
+      .def("run_timed", [](Runner& runner, const py::list& slots) -> py::object {
         py::array_t<double> seconds(runner.program().size());
-        runner.run(slots, seconds.mutable_data());
-        return seconds;
+        return runner.run(slots, seconds.mutable_data()) ? py::object(seconds) : py::none();
       });
 
   py::class_<Call>(module, "Call")

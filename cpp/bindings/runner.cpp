@@ -36,7 +36,7 @@ Runner::Runner(std::shared_ptr<const Program> program, size_t threads)
   require(1 <= threads && threads <= kMaxThreads, "the number of threads is out of range");
 }
 
-void Runner::run(const py::list& slots, double* seconds) {
+bool Runner::run(const py::list& slots, double* seconds) {
   const auto& uses = program_->slot_uses();
   require(slots.size() >= uses.size(), "the slot table is too short");
   std::vector<py::array> held;
@@ -45,10 +45,10 @@ void Runner::run(const py::list& slots, double* seconds) {
     held.push_back(checked_slot(slots[slot], uses[slot]));
     addresses.push_back(address_of(held.back()));
   }
-  run_unchecked(addresses.data(), 0, true, seconds);
+  return run_unchecked(addresses.data(), 0, true, seconds);
 }
 
-void Runner::run_unchecked(std::byte** slots, size_t arena_bytes, bool release_gil, double* seconds) {
+bool Runner::run_unchecked(std::byte** slots, size_t arena_bytes, bool release_gil, double* seconds) {
   // The gap keeps one thread's prefetches out of the next one's scratch.
   const size_t scratch_stride = program_->scratch_bytes() + 4 * kCacheLine;
   Memory memory;
@@ -59,15 +59,19 @@ void Runner::run_unchecked(std::byte** slots, size_t arena_bytes, bool release_g
     idle_.pop_back();
   }
   if (arena_bytes) slots[0] = memory.get();
-  {
+  bool has_run = true;
+  try {
     std::optional<GilRelease> released;
     if (release_gil) released.emplace();
     const FloatMode mode(FloatMode::kKeep);
     Crew crew(threads_);
     std::byte* shared = memory.get() + arena_bytes;
     program_->run(slots, {crew, shared + program_->shared_bytes(), scratch_stride, shared, check_signals}, seconds);
+  } catch (NotFinite) {
+    has_run = false;
   }
   idle_.push_back(std::move(memory));
+  return has_run;
 }
 
 Call::Tensor::Tensor(py::handle description) : name(description[py::int_(0)]), dtype(description[py::int_(1)]) {
@@ -144,7 +148,7 @@ py::object Call::run(py::handle inputs) {
   for (const Commit& commit : commits_) *slot++ = address_of(commit.next);
 
   const auto start = std::chrono::steady_clock::now();
-  runner_.run_unchecked(slots, arena_bytes_, !is_brief_, nullptr);
+  if (!runner_.run_unchecked(slots, arena_bytes_, !is_brief_, nullptr)) return py::none();
   is_brief_ = std::chrono::steady_clock::now() - start < kBrief;
   for (const Commit& commit : commits_)
     std::memcpy(address_of(commit.current), commit.next.data(), commit.next.nbytes());

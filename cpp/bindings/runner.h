@@ -18,11 +18,12 @@ class Runner {
  public:
   Runner(std::shared_ptr<const Program> program, size_t threads);
 
-  // Checks the slots and runs. If `seconds` is given, it receives each step's duration.
-  void run(const py::list& slots, double* seconds);
+  // Checks the slots and runs. If `seconds` is given, it receives each step's duration. Returns false, having
+  // written nothing, if the program needs finite inputs and these are not.
+  bool run(const py::list& slots, double* seconds);
 
   // With `arena_bytes`, which must be the same in every call, slot 0 is taken from the working memory.
-  void run_unchecked(std::byte** slots, size_t arena_bytes, bool release_gil, double* seconds);
+  bool run_unchecked(std::byte** slots, size_t arena_bytes, bool release_gil, double* seconds);
 
   const Program& program() const { return *program_; }
 
@@ -40,7 +41,8 @@ class Call {
   Call(std::shared_ptr<const Program> program, size_t threads, const py::list& inputs, const py::list& variables,
        const py::list& outputs, const py::list& commits);
 
-  // Returns None, having done nothing, unless `inputs` are plain arrays of exactly the right types and shapes.
+  // Returns None, having done nothing, unless `inputs` are plain arrays of exactly the right types and shapes,
+  // and finite if the program needs that.
   py::object run(py::handle inputs);
 
  private:

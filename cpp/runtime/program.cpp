@@ -32,6 +32,7 @@ void Program::append(std::shared_ptr<const Step> step, const std::vector<Place>&
   }
   scratch_bytes_ = greater(scratch_bytes_, round_up(step->scratch_bytes, kCacheLine));
   shared_bytes_ = greater(shared_bytes_, round_up(step->shared_bytes, kCacheLine));
+  needs_finite_inputs_ |= step->needs_finite_inputs;
   most_operands_ = greater(most_operands_, places.size());
   // Ctrl-C is heard between steps, but only once they have touched enough memory for the check to cost nothing.
   constexpr size_t kBytesBetweenChecks = 256 << 10;

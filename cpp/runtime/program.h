@@ -36,6 +36,7 @@ class Program {
   const std::vector<SlotUse>& slot_uses() const { return slot_uses_; }
   size_t scratch_bytes() const { return scratch_bytes_; }
   size_t shared_bytes() const { return shared_bytes_; }
+  bool needs_finite_inputs() const { return needs_finite_inputs_; }
 
  private:
   struct Address {
@@ -55,6 +56,7 @@ class Program {
   std::vector<std::shared_ptr<const void>> owners_;
   std::vector<SlotUse> slot_uses_;
   size_t scratch_bytes_ = 0, shared_bytes_ = 0, most_operands_ = 0, bytes_since_check_ = 0;
+  bool needs_finite_inputs_ = false;
 };
 
 }  // namespace ulna

@@ -75,7 +75,12 @@ class Step {
   std::vector<size_t> input_bytes, output_bytes;
   size_t scratch_bytes = 0;  // for each thread
   size_t shared_bytes = 0;
+  // It computes neighbouring pixels together, so that NaN or infinity in one of them would spoil the others.
+  bool needs_finite_inputs = false;
 };
+
+// Ends a run whose inputs its steps cannot take. The caller then runs steps that can.
+struct NotFinite {};
 
 // How many tasks `cycles` of work are worth cutting into. A hand-over costs about a thousand cycles with its misses.
 inline size_t tasks_for(size_t cycles, size_t threads) {

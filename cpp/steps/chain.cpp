@@ -33,6 +33,7 @@ class ChainStep : public Step {
                 "a step reads beyond a tensor");
       }
       links_.push_back(link);
+      needs_finite_inputs |= rows->needs_finite_inputs;
       step_scratch_ = greater(step_scratch_, round_up(rows->scratch_bytes, kCacheLine));
     }
     require(!links_.empty(), "a chain needs steps");

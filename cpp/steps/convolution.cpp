@@ -55,6 +55,7 @@ class ConvolutionStep : public WindowStep {
       require(is_float && groups_ == 1, "only an ungrouped float convolution has a residual in its epilogue");
       input_bytes.push_back(product(output_pixels(), epilogue_.residual_channels(), 4));
     }
+    needs_finite_inputs = is_float && a.flag("merges_pixels");
     lay_out_input(a.flag("joins_columns"));
     read_weights(a);
     choose_blocks();

@@ -48,6 +48,7 @@ class SequenceStep : public Step {
       output_bytes.push_back(product(repeats_, slice_bytes_.emplace_back(bytes)));
     scratch_bytes = body_.scratch_bytes() + (shares_slices_ ? body_.shared_bytes() : 0);
     shared_bytes = shares_slices_ ? 0 : body_.shared_bytes();
+    needs_finite_inputs = body_.needs_finite_inputs();
   }
 
   void run(Operands operands, const Context& context) const override {

@@ -17,6 +17,7 @@ class Subprogram {
 
   size_t scratch_bytes() const { return program_->scratch_bytes(); }
   size_t shared_bytes() const { return arena_bytes_ + program_->shared_bytes(); }
+  bool needs_finite_inputs() const { return program_->needs_finite_inputs(); }
 
  private:
   std::shared_ptr<const Program> program_;

@@ -55,6 +55,7 @@ class WinogradStep : public WindowStep {
     const WinogradKernels& kernels = kernels_for<WinogradKernels>(a.isa);
     const WinogradTransforms by_kind[] = {kernels.two, kernels.four, kernels.unsigned_bytes, kernels.signed_bytes};
     transforms_ = by_kind[kind];
+    needs_finite_inputs = element_bytes_ == sizeof(float);
     if (element_bytes_ == 1) {
       require(!a.has("epilogue"), "only floats have an epilogue");
       scales_ = a.array<float>("scales", round_up(outputs_, lanes_));

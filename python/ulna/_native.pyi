@@ -10,6 +10,7 @@ def isa_traits(isa: str) -> tuple[int, int, bool, bool, bool, bool]: ...
 class Step:
     scratch_bytes: int
     shared_bytes: int
+    needs_finite_inputs: bool
     def __init__(self, name: str, isa: str, threads: int, arguments: dict[str, Any]) -> None: ...
 
 class Program:
@@ -19,8 +20,9 @@ class Program:
 
 class Runner:
     def __init__(self, program: Program, threads: int) -> None: ...
-    def run(self, slots: list[Array]) -> None: ...
-    def run_timed(self, slots: list[Array]) -> Array: ...
+    def run(self, slots: list[Array]) -> bool:
+        """False, with nothing written, if the program needs finite inputs and these are not."""
+    def run_timed(self, slots: list[Array]) -> Array | None: ...
 
 class Call:
     def __init__(

@@ -1,5 +1,6 @@
 """NaN, infinities, huge numbers and denormals behave as on CpuRef."""
 
+from contextlib import nullcontext
 from random import Random
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from conformance import cases
 from conformance.draft import QUANTIZED, Draft
 from harness import REFERENCE, load_network, one_layer
-from ulna import Quantization, TensorInfo, layers
+from ulna import Network, Profiler, Quantization, TensorInfo, layers
 from ulna.layers import ActivationFunction, Rounding
 
 _MAGNITUDES = [0, 1e-45, 1e-39, 1e-30, 1e-6, 0.5, 3, 20, 87, 89, 104, 1e4, 3e9, 5e29, 3e38, np.inf]
@@ -62,6 +63,7 @@ def test_every_float16_is_widened_exactly(fast_engine):
         cases.pointwise_convolution,
         cases.convolution,
         cases.depthwise_convolution,
+        cases.transpose_convolution,
         cases.fully_connected,
         cases.batch_mat_mul,
         cases.pooling,
@@ -81,30 +83,60 @@ def test_one_value_reaches_the_same_outputs(case, value):
         cases.check(d, threads=[1])
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf])
-@pytest.mark.parametrize(
-    ("layer", "channels", "outputs", "zoom"),
-    [
-        (layers.TransposeConvolution((2, 2), ((0, 1), (0, 1))), 8, 8, 2),
-        (layers.Convolution(padding=((1, 1), (1, 1))), 32, 32, 1),
-        (layers.Convolution(padding=((1, 1), (1, 1))), 3, 3, 1),
-    ],
-    ids=["transposed", "winograd", "merged pixels"],
-)
-def test_kernels_that_compute_pixels_together_spread_nan_only_among_them(
-    fast_engine, layer, channels, outputs, zoom, value
-):
+SAME = ((1, 1), (1, 1))
+
+
+def image_network(layer, shape, outputs, repeats=1):
     rng = np.random.default_rng(0)
-    x = rng.uniform(-1, 1, (1, 64, 64, channels)).astype(np.float32)
-    x[0, 30, 30, 0] = value
-    network = one_layer(
-        layer, TensorInfo(x.shape), rng.uniform(-0.1, 0.1, (outputs, 3, 3, channels)).astype(np.float32)
-    )
-    got, expected = load_network(network, fast_engine).run(x)["y"], network.evaluate({"x0": x})["y"]
-    spoilt = ~np.isfinite(got)
-    assert spoilt[~np.isfinite(expected)].all()
-    assert np.abs(np.argwhere(spoilt)[:, 1:3] / zoom - 30).max() <= 16
-    np.testing.assert_allclose(got[~spoilt], expected[~spoilt], atol=1e-5)
+    network = Network()
+    x = network.add_input("x0", TensorInfo(shape))
+    for _ in range(repeats):
+        x = network.add(layer, x, network.add_constant(rng.uniform(-0.1, 0.1, (outputs, 3, 3, x.shape[3])).astype("f")))
+    network.add_output("y", x)
+    return network, rng.uniform(-1, 1, shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize(
+    ("layer", "shape", "outputs", "repeats"),
+    [
+        (layers.TransposeConvolution((2, 2), ((0, 1), (0, 1))), (1, 64, 64, 8), 8, 1),
+        (layers.TransposeConvolution((4, 3), dilations=(1, 2)), (1, 40, 40, 8), 8, 1),
+        (layers.Convolution(padding=SAME, clamp=layers.RELU6), (1, 64, 64, 32), 32, 1),
+        (layers.Convolution(padding=SAME), (1, 64, 64, 3), 3, 1),
+        (layers.Convolution(padding=SAME), (1, 400, 400, 3), 3, 3),
+        (layers.Convolution(padding=SAME), (6, 64, 64, 32), 32, 2),
+    ],
+    ids=["transposed", "transposed with gaps", "winograd", "merged pixels", "chain", "batch slices"],
+)
+def test_kernels_that_compute_pixels_together_keep_them_apart(fast_engine, layer, shape, outputs, repeats, value):
+    network, finite = image_network(layer, shape, outputs, repeats)
+    spoilt = finite.copy()
+    spoilt[-1, 30, 30, 0] = spoilt[-1, -1, -1, -1] = value
+    assert_agrees(network, fast_engine, [finite, spoilt, finite], atol=1e-5)
+
+
+@pytest.mark.parametrize("how", ["profiled", "debugged"])
+def test_nan_stays_put_however_the_network_is_run(fast_engine, how):
+    network, x = image_network(layers.Convolution(padding=SAME), (1, 64, 64, 32), 32)
+    x[0, 30, 30, 0] = np.nan
+    loaded = load_network(network, fast_engine)
+    if how == "debugged":
+        loaded.register_debug_callback(lambda *arguments: None)
+    with Profiler() if how == "profiled" else nullcontext():
+        y = loaded.run(x)["y"]
+    assert np.isnan(y).sum() == np.isnan(y[0, 29:32, 29:32]).sum() == 9 * 32
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_nan_is_noticed_in_an_input_of_any_width(fast_engine, dtype):
+    network = Network()
+    x = network.add(layers.Cast("float32"), network.add_input("x0", TensorInfo((1, 63, 63, 32), dtype)))
+    weights = network.add_constant(np.ones((32, 3, 3, 32), np.float32))
+    network.add_output("y", network.add(layers.Convolution(padding=SAME), x, weights))
+    feed = np.zeros((1, 63, 63, 32), dtype)
+    feed.flat[-1] = np.nan
+    assert np.isnan(load_network(network, fast_engine).run(feed)["y"]).sum() == 4 * 32
 
 
 @pytest.mark.parametrize(("function", "low"), [("sigmoid", 0), ("tanh", -1)])

@@ -18,6 +18,7 @@ class IfStep : public Step {
     output_bytes = a.sizes("outputs");
     scratch_bytes = greater(then_.scratch_bytes(), else_.scratch_bytes());
     shared_bytes = greater(then_.shared_bytes(), else_.shared_bytes());
+    needs_finite_inputs = then_.needs_finite_inputs() || else_.needs_finite_inputs();
   }
 
   void run(Operands operands, const Context& context) const override {
@@ -40,6 +41,7 @@ class WhileStep : public Step {
     require(output_bytes.size() <= input_bytes.size(), "more outputs than inputs");
     scratch_bytes = greater(condition_.scratch_bytes(), body_.scratch_bytes());
     shared_bytes = greater(condition_.shared_bytes(), body_.shared_bytes());
+    needs_finite_inputs = condition_.needs_finite_inputs() || body_.needs_finite_inputs();
     for (size_t i = 0; i < output_bytes.size(); ++i) {
       require(output_bytes[i] == input_bytes[i], "a carried tensor changes its size");
       spare_offsets_.push_back(shared_bytes);

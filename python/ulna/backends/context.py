@@ -23,6 +23,8 @@ class LoadContext:
         self.isa = machine.best_isa()
         #: Whether backends may store floats as float16.
         self.fp16 = fp16
+        #: Whether a kernel may turn the neighbours of a NaN or an infinity into NaN.
+        self.assumes_finite = True
         self._shared: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 
     def shared(self, key: Hashable, make: Callable[[], T]) -> T:

@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from ulna import _native
 from ulna.backends import (
     BaseWorkload,
     ConstantTensorHandle,
@@ -15,6 +14,7 @@ from ulna.backends import (
     WorkloadInfo,
 )
 from ulna.backends.cpu.rules import Declined, Site
+from ulna.backends.cpu.step_list import LayerStep, Place, StepList
 from ulna.backends.cpu.subprogram import BACKEND_ID, recipe_for
 from ulna.backends.handles import PlannedTensorHandle
 from ulna.errors import UnsupportedError
@@ -31,27 +31,26 @@ class CpuWorkload(BaseWorkload):
     def __init__(self, data: QueueDescriptor, info: WorkloadInfo) -> None:
         super().__init__(data, info)
         constants = [x.tensor if isinstance(x, ConstantTensorHandle) else None for x in data.inputs]
+        site = Site(info.input_infos, info.output_infos, constants, info.context)
         try:
-            recipe = recipe_for(data.parameters, Site(info.input_infos, info.output_infos, constants, info.context))
+            recipe = recipe_for(data.parameters, site)
         except Declined as declined:
             raise UnsupportedError(f"{self}: {declined}") from None
         self.kernel = recipe.kernel or recipe.step
-        self.step = recipe.make_step(info.context)
-        self.label = f"{data.parameters.kind} layer {info.name!r}"
-        self._read = range(len(data.inputs)) if recipe.inputs is None else recipe.inputs
+        label = f"{data.parameters.kind} layer {info.name!r}"
+        reads = range(len(data.inputs)) if recipe.inputs is None else recipe.inputs
+        self._layer = LayerStep(recipe.make_step(info.context), label, data.parameters, site, reads)
 
     def _operands(self, inputs: Sequence[TensorHandle], outputs: Sequence[TensorHandle]) -> list[TensorHandle]:
-        return [*(inputs[index] for index in self._read), *outputs]
+        return [*(inputs[index] for index in self._layer.reads), *outputs]
 
     @cached_property
-    def _runner(self) -> _native.Runner:
-        program = _native.Program()
-        program.append(self.step, [(slot, 0) for slot in range(len(self._read) + len(self.data.outputs))], self.label)
-        return _native.Runner(program, self.info.context.threads)
+    def _alone(self) -> StepList:
+        return StepList([(self._layer, [(slot, 0) for slot in range(len(self._layer.reads) + len(self.data.outputs))])])
 
     def compute(self, inputs: Sequence[TensorHandle], outputs: Sequence[TensorHandle]) -> None:
         with ExitStack() as mapped:
-            self._runner.run([mapped.enter_context(handle.map()) for handle in self._operands(inputs, outputs)])
+            self._alone.run([mapped.enter_context(handle.map()) for handle in self._operands(inputs, outputs)])
 
     def replace_input_tensor_handle(self, handle: TensorHandle, slot: int) -> None:
         if slot in range(len(self.data.inputs)) and isinstance(self.data.inputs[slot], ConstantTensorHandle):
@@ -59,30 +58,30 @@ class CpuWorkload(BaseWorkload):
         super().replace_input_tensor_handle(handle, slot)
 
     def get_memory_requirements(self) -> MemoryRequirements | None:
-        size = self.step.shared_bytes + self.step.scratch_bytes * self.info.context.threads
+        step = self._layer.step
+        size = step.shared_bytes + step.scratch_bytes * self.info.context.threads
         return MemoryRequirements(size) if size else None
 
 
 class CpuProgram(Program):
     def __init__(self, workloads: Sequence[CpuWorkload]) -> None:
         self._workloads = workloads
-        self.native = program = _native.Program()
-        for workload in workloads:
-            operands = workload._operands(workload.data.inputs, workload.data.outputs)
-            program.append(workload.step, [*map(_place, operands)], workload.label)
-        self._runner = _native.Runner(program, workloads[0].info.context.threads)
+        self._steps = StepList(
+            [(w._layer, [*map(_place, w._operands(w.data.inputs, w.data.outputs))]) for w in workloads]
+        )
+        self.native = self._steps.program
 
     def run(self, slots: list[Array]) -> None:
         if current_profiler.get() is None:
-            self._runner.run(slots)
+            self._steps.run(slots)
             return
         start = time.perf_counter()
-        for workload, duration in zip(self._workloads, self._runner.run_timed(slots).tolist()):
+        for workload, duration in zip(self._workloads, self._steps.run_timed(slots).tolist()):
             workload.record(start, duration)
             start += duration
 
 
-def _place(handle: TensorHandle) -> tuple[int, int] | Array:
+def _place(handle: TensorHandle) -> Place:
     if isinstance(handle, ConstantTensorHandle):
         return handle.array
     assert isinstance(handle, PlannedTensorHandle)

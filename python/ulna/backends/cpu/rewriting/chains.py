@@ -1,12 +1,14 @@
 """Joins runs of image layers into chains, which compute a few rows at a time so that inner tensors stay in L2."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
+from ulna import _native
 from ulna.backends.context import LoadContext
 from ulna.backends.cpu.rewriting.editing import substitute
 from ulna.backends.cpu.rules import Plan, Recipe, Site, plan_layer, rule
-from ulna.backends.cpu.subprogram import BACKEND_ID, step_operands
+from ulna.backends.cpu.subprogram import BACKEND_ID, recipe_for, step_operands
 from ulna.backends.cpu.tuned.fused import Fused
 from ulna.backends.machine import level2_cache_bytes
 from ulna.graph.builder import Builder
@@ -53,6 +55,7 @@ class _Link:
     """A layer that can be in a chain."""
 
     layer: Layer
+    site: Site
     recipe: Recipe
     reads: list[Tensor]
     rows: int
@@ -60,6 +63,11 @@ class _Link:
     overlap: int
     weight_bytes: int
     cycles: float
+
+    def make_step(self, context: LoadContext) -> _native.Step:
+        if context.assumes_finite == self.site.context.assumes_finite:
+            return self.recipe.make_step(context)
+        return recipe_for(self.layer.descriptor, replace(self.site, context=context)).make_step(context)
 
 
 @frozen(eq=False)
@@ -84,7 +92,7 @@ class Chain(Descriptor):
 @rule(Chain)
 def _chain(chain: Chain, site: Site) -> Plan:
     def arguments() -> dict[str, Any]:
-        steps = [link.recipe.make_step(site.context) for link in chain.links]
+        steps = [link.make_step(site.context) for link in chain.links]
         layout = {
             "inputs": len(site.inputs),
             "reads": chain.reads,
@@ -101,7 +109,8 @@ def _link(layer: Layer, context: LoadContext) -> _Link | None:
     is_image = bool(layer.inputs) and layer.inputs[0].rank == 4 and y.rank >= 3
     if layer.backend != BACKEND_ID or not is_image or y.shape[0] * y.shape[1] < _LEAST_ROWS:
         return None
-    recipe = plan_layer(layer.descriptor, Site.of(layer, context))
+    site = Site.of(layer, context)
+    recipe = plan_layer(layer.descriptor, site)
     if not isinstance(recipe, Recipe) or recipe.step not in _ROW_STEPS:
         return None
     reads = list(step_operands(layer, recipe)[:-1])
@@ -118,7 +127,7 @@ def _link(layer: Layer, context: LoadContext) -> _Link | None:
     per_cycle = _DOT_PRODUCTS_PER_CYCLE if y.quantization and recipe.step == "convolution" else _PRODUCTS_PER_CYCLE
     weight_bytes = sum(x.info.size for x in layer.inputs if x.is_constant) * y.dtype.itemsize
     cycles = work / per_cycle + y.info.size / _ELEMENTS_WRITTEN_PER_CYCLE
-    return _Link(layer, recipe, reads, y.shape[0] * y.shape[1], overlap, weight_bytes, cycles)
+    return _Link(layer, site, recipe, reads, y.shape[0] * y.shape[1], overlap, weight_bytes, cycles)
 
 
 class _Planner:

@@ -146,6 +146,7 @@ def gemm_recipe(layer: Weighted, site: Site, ending: Ending) -> Recipe:
         traits = isa_traits(site.context.isa)
         joins_columns = groups == 1 and window.dilations[1] == 1
         may_merge = joins_columns and isinstance(layer, Convolution) and ending.has_whole_pixels
+        may_merge &= bool(x.quantization) or site.context.assumes_finite
         merged, (down, across) = best_merging(window, x, y, traits)[1] if may_merge else 1, window.strides
         layout = _Layout(groups, window.kernel[0] * (1 if joins_columns else window.kernel[1]), merged, across)
         pack = _pack_integers if x.quantization else _pack_hybrid if is_hybrid else _pack_floats
@@ -165,6 +166,7 @@ def gemm_recipe(layer: Weighted, site: Site, ending: Ending) -> Recipe:
             "groups": groups,
             "group_outputs": y.shape[-1] // groups * merged,
             "joins_columns": joins_columns,
+            "merges_pixels": merged > 1,
             "prefetches": packed["weights"].nbytes >= LEAST_PREFETCHED_BYTES,
         }
 

@@ -52,7 +52,7 @@ def winograd_recipe(layer: Convolution, site: Site, ending: Ending) -> Recipe | 
     x, y, window = site.inputs[0], site.outputs[0], layer.window(site.inputs[1].shape)
     if (window.kernel, window.strides, window.dilations, layer.groups) != ((3, 3), (1, 1), (1, 1), 1):
         return None
-    if layer.exact and not x.quantization:
+    if not x.quantization and (layer.exact or not site.context.assumes_finite):
         return None
     traits = isa_traits(site.context.isa)
     batch, height, width, outputs = y.shape
