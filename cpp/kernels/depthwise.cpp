@@ -5,6 +5,9 @@
 namespace ulna::ULNA_ISA {
 namespace {
 
+// With this many floats in a row, a few rows fill L2.
+constexpr size_t kLeastUncachedRow = 16 << 10;
+
 // Output pixels of one row that are evenly spaced, and the input that they read. Strides count floats.
 // To slide down an image instead, rows and columns change places.
 struct Strip {
@@ -22,6 +25,7 @@ struct Strip {
   float* output;
   const float* residual;
   size_t pixels, output_stride, residual_stride;
+  bool fetches_ahead;
 };
 
 // kPixels outputs of a window kWidth wide. Each input vector is loaded once and serves every output that it is under,
@@ -48,6 +52,19 @@ __attribute__((noinline)) void tile(const Strip& strip) {
     const float* weights = vector_weights + (1 + strip.first_tap) * kLanes;
     vector_weights += strip.weights_stride;
     if (vector_weights == strip.weights_end) vector_weights = strip.weights;
+
+    if (!kAtEdge && strip.fetches_ahead) {
+      // The next tile's output and lowest row are each one run, of which every vector of channels fetches its share.
+      const size_t ahead = kPixels * (strip.channels + channel);
+      const float* lowest = strip.input + (strip.window_rows - 1) * strip.row_stride + kStride * ahead;
+      ULNA_UNROLL
+      for (size_t i = 0; i < kPixels * kLanes; i += kCacheLine / 4) {
+        __builtin_prefetch(strip.output + ahead + i, 0, 2);
+        if (strip.residual) __builtin_prefetch(strip.residual + ahead + i, 0, 2);
+        ULNA_UNROLL
+        for (size_t j = 0; j < kStride; ++j) __builtin_prefetch(lowest + kStride * i + j * kCacheLine / 4, 0, 2);
+      }
+    }
 
     const float* row = strip.input + channel;
     for (size_t rows = strip.window_rows; rows > 0; --rows, row += strip.row_stride) {
@@ -138,6 +155,7 @@ void depthwise_rows(const Window& window, const float* weights, const FloatEpilo
   strip.taps_across = x.kernel;
   strip.tap_stride = x.dilation * channels;
   strip.output_stride = phases * channels;
+  strip.fetches_ahead = phases == 1 && row_floats >= kLeastUncachedRow;
   strip.residual_stride = phases * epilogue.residual_channels;
   for (size_t row = rows.begin; row < rows.end; ++row) {
     const Range taps = y.taps_inside(row);
@@ -174,6 +192,7 @@ void depthwise_columns(const Window& window, const float* weights, size_t period
   strip.column_stride = row_floats;
   strip.taps_across = 1, strip.tap_stride = 0;
   strip.pixels = rows.size();
+  strip.fetches_ahead = false;
   strip.output_stride = strip.residual_stride = x.output * channels;
   for (size_t pixel = 0, count; pixel < x.output; pixel += count) {
     const Range taps = x.taps_inside(pixel);

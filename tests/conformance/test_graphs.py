@@ -34,7 +34,8 @@ def test_images_too_large_for_the_cache(kind, shape):
 
 def tiny_cache(size):
     """Makes spilling so dear that even small images are computed depth first, a few rows at a time."""
-    return mock.patch.multiple(chains, level2_cache_bytes=lambda: size, _SPILLED_BYTES_PER_CYCLE=1e-3)
+    caches = {"level2_cache_bytes": lambda: size, "level3_cache_bytes": lambda: 6 * size}
+    return mock.patch.multiple(chains, **caches, _SPILLED_BYTES_PER_CYCLE=1e-3, _UNCACHED_BYTES_PER_CYCLE=1e-3)
 
 
 def tall_graph(kind, seed):

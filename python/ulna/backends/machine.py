@@ -30,13 +30,23 @@ def best_isa() -> str:
     return next(isa for isa in reversed(names[: names.index(cap) + 1]) if built[isa])
 
 
-@functools.cache
 def level2_cache_bytes() -> int:
     """One core's L2, or a common size where the system does not say."""
+    return _cache_bytes(2) or 512 << 10
+
+
+def level3_cache_bytes() -> int:
+    """The L3 that cores share, or 0 where the system knows of none."""
+    return _cache_bytes(3)
+
+
+@functools.cache
+def _cache_bytes(level: int) -> int:
     try:
-        return 1024 * int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().removesuffix("K"))
+        size = Path(f"/sys/devices/system/cpu/cpu0/cache/index{level}/size").read_text()
+        return 1024 * int(size.strip().removesuffix("K"))
     except (OSError, ValueError):
-        return 512 << 10
+        return 0
 
 
 def usable_cores() -> int:

@@ -1,4 +1,4 @@
-"""Joins runs of image layers into chains, which compute a few rows at a time so that inner tensors stay in L2."""
+"""Joins runs of image layers into chains, which compute a few rows at a time so that inner tensors stay in cache."""
 
 import math
 from dataclasses import replace
@@ -10,7 +10,7 @@ from ulna.backends.cpu.rewriting.editing import substitute
 from ulna.backends.cpu.rules import Plan, Recipe, Site, plan_layer, rule
 from ulna.backends.cpu.subprogram import BACKEND_ID, recipe_for, step_operands
 from ulna.backends.cpu.tuned.fused import Fused
-from ulna.backends.machine import level2_cache_bytes
+from ulna.backends.machine import level2_cache_bytes, level3_cache_bytes
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Descriptor, Pooling, Resize
@@ -41,6 +41,7 @@ _LEAST_ROWS = 8
 
 # The cost model, in cycles.
 _SPILLED_BYTES_PER_CYCLE = 12
+_UNCACHED_BYTES_PER_CYCLE = 3
 _COPIED_BYTES_PER_CYCLE = 32
 _CYCLES_PER_CALL = 300
 _CYCLES_PER_MEETING = 5000
@@ -48,6 +49,8 @@ _LEAST_CYCLES_PER_BAND = 4000
 _PRODUCTS_PER_CYCLE, _DOT_PRODUCTS_PER_CYCLE = 20, 64
 _ELEMENTS_WRITTEN_PER_CYCLE = 8
 _L2_SHARE = 0.7
+# Other cores, and often other machines' programs, use the rest of L3.
+_L3_SHARE, _MOST_L3_BYTES = 0.5, 4 << 20
 
 
 @frozen
@@ -106,7 +109,7 @@ def _chain(chain: Chain, site: Site) -> Plan:
 
 def _link(layer: Layer, context: LoadContext) -> _Link | None:
     y = layer.output
-    is_image = bool(layer.inputs) and layer.inputs[0].rank == 4 and y.rank >= 3
+    is_image = any(x.rank == 4 and not x.is_constant for x in layer.inputs[:2]) and y.rank >= 3
     if layer.backend != BACKEND_ID or not is_image or y.shape[0] * y.shape[1] < _LEAST_ROWS:
         return None
     site = Site.of(layer, context)
@@ -130,11 +133,16 @@ def _link(layer: Layer, context: LoadContext) -> _Link | None:
     return _Link(layer, site, recipe, reads, y.shape[0] * y.shape[1], overlap, weight_bytes, cycles)
 
 
+def _outgrown(size: float, budget: float) -> float:
+    return min(1.0, max(0.0, 2 * size / budget - 1))
+
+
 class _Planner:
     def __init__(self, network: Builder, threads: int) -> None:
         self._network = network
         self._threads = threads
         self._budget = level2_cache_bytes() * _L2_SHARE
+        self._outer_budget = min(level3_cache_bytes() * _L3_SHARE / threads, _MOST_L3_BYTES)
 
     def _bands(self, links: list[_Link]) -> int:
         return max(
@@ -142,10 +150,16 @@ class _Planner:
             min(self._threads, links[-1].rows // 4, int(sum(link.cycles for link in links) // _LEAST_CYCLES_PER_BAND)),
         )
 
-    def _spill_cycles(self, tensor: Tensor) -> float:
+    def _level3_cycles(self, tensor: Tensor) -> float:
         """Writing and reading a tensor costs more as it outgrows the threads' L2 caches."""
         share = tensor.info.nbytes / self._threads
-        return float(share / _SPILLED_BYTES_PER_CYCLE * min(1.0, max(0.0, 2 * share / self._budget - 1)))
+        return share / _SPILLED_BYTES_PER_CYCLE * _outgrown(share, self._budget)
+
+    def _spill_cycles(self, tensor: Tensor) -> float:
+        """And more again as it outgrows L3."""
+        share = tensor.info.nbytes / self._threads
+        uncached = _outgrown(share, self._outer_budget) if self._outer_budget > self._budget else 0
+        return self._level3_cycles(tensor) + share / _UNCACHED_BYTES_PER_CYCLE * uncached
 
     def _may_be_inside(self, link: _Link, later: list[_Link]) -> bool:
         """Whether only the later links need this one's output, and a chain of them all could be worth trying."""
@@ -177,17 +191,23 @@ class _Planner:
                     twice[x] = max(twice.get(x, 0), twice[y] * x.shape[0] * x.shape[1] / link.rows + overlap)
                     kept[x] = max(kept.get(x, 0), overlap)
         band_rows = -(-last.rows // bands)
-        room = self._budget - sum(link.weight_bytes for link in links) - 2 * fixed
-        strip = min(band_rows, int(room / (per_row + last.layer.output.info.nbytes / last.rows)))
-        if strip < 1:
-            return math.inf, 0
-        strip = strip if strip < 4 or strip == band_rows else strip // 4 * 4
-        strips = -(-band_rows // strip)
+        weight_bytes = sum(link.weight_bytes for link in links)
         # A layer that gets few pixels at a time leaves tiles part empty, and reads its weights more often.
-        per_strip = fixed / _COPIED_BYTES_PER_CYCLE + sum(
-            _CYCLES_PER_CALL + link.weight_bytes / _COPIED_BYTES_PER_CYCLE for link in links
-        )
-        return cycles + (strips - 1) * per_strip, strip
+        per_strip = (fixed + weight_bytes) / _COPIED_BYTES_PER_CYCLE + len(links) * _CYCLES_PER_CALL
+
+        def within(budget: float, extra_cycles: float) -> tuple[float, int]:
+            room = budget - weight_bytes - 2 * fixed
+            strip = min(band_rows, int(room / (per_row + last.layer.output.info.nbytes / last.rows)))
+            if strip < 1:
+                return math.inf, 0
+            strip = strip if strip < 4 or strip == band_rows else strip // 4 * 4
+            return cycles + extra_cycles + (-(-band_rows // strip) - 1) * per_strip, strip
+
+        if last.layer.output.info.nbytes + per_row * last.rows < self._outer_budget * self._threads:
+            return within(self._budget, 0)
+        # Rows that are too long for L2 can still be kept out of memory.
+        through_level3 = sum(self._level3_cycles(link.layer.output) for link in links[:-1])
+        return min(within(self._budget, 0), within(self._outer_budget, through_level3))
 
     def split(self, links: list[_Link]) -> list[list[_Link]]:
         """The cheapest way to cut a run of layers into chains."""
