@@ -26,6 +26,24 @@ ULNA_INLINE void spread(const F32 (&d)[6], F32 (&r)[6]) {
   r[5] = add_scaled(add_scaled(d[5], -kA2 - kB2, d[3]), kA2 * kB2, d[1]);
 }
 
+// At 0, infinity, and plus and minus 1 and 2. Bytes grow at most 100 times in two dimensions.
+ULNA_INLINE void spread(const I16 (&d)[6], I16 (&r)[6]) {
+  const I16 near_even = d[4] - 4 * d[2], near_odd = d[3] - 4 * d[1], far_even = d[4] - d[2], far_odd = d[3] - d[1];
+  r[0] = far_even + 4 * (d[0] - d[2]);
+  r[1] = near_even + near_odd, r[2] = near_even - near_odd;
+  r[3] = far_even + 2 * far_odd, r[4] = far_even - 2 * far_odd;
+  r[5] = d[5] - d[3] - 4 * far_odd;
+}
+
+// The weights for infinity are scaled by a quarter of what the others are, to fit 16 bits.
+ULNA_INLINE void gather(const U32 (&m)[6], U32 (&y)[4]) {
+  const U32 near_even = m[1] + m[2], near_odd = m[1] - m[2], far_even = m[3] + m[4], far_odd = m[3] - m[4];
+  y[0] = m[0] + near_even + far_even;
+  y[1] = near_odd + 2 * far_odd;
+  y[2] = near_even + 4 * far_even;
+  y[3] = near_odd + 8 * far_odd + 4 * m[5];
+}
+
 template <class V>
 ULNA_INLINE void gather(const V (&m)[4], V (&y)[2]) {
   y[0] = m[0] + m[1] + m[2], y[1] = m[1] - m[2] + m[3];
@@ -129,33 +147,46 @@ void output_floats(const uint32_t* from, size_t plane_stride, const WinogradTile
   });
 }
 
+// A tile's results are 4 or 576 times the sums, modulo 2^32. Multiplying by the inverse of 9 leaves 64 times.
+template <size_t kSize>
+ULNA_INLINE U32 unscaled(U32 result) {
+  constexpr uint32_t kInverseOfNine = 0x38E38E39;
+  return (U32)(kSize == 2 ? (I32)result >> 2 : (I32)(result * kInverseOfNine) >> 6);
+}
+
+template <size_t kSize>
 void output_bytes(const uint32_t* from, size_t plane_stride, const WinogradTile& tile) {
   const Requantizer requantizer(tile.requantization);
   for (size_t offset = 0; offset < tile.channels; offset += kLanes) {
     const size_t channel = tile.channel + offset, count = tile.channels - offset;
     const U32 bias = load<U32>(static_cast<const int32_t*>(tile.bias) + channel);
+    // Four pixels make a vector of bytes: a whole small tile, or a row of a large one.
     I32 sums[4][1];
-    gather_rows<2, U32>(from + offset, plane_stride, 2, [&](size_t row, const U32(&result)[2]) ULNA_ALWAYS {
-      ULNA_UNROLL
-      for (size_t i = 0; i < 2; ++i) sums[2 * row + i][0] = (I32)((U32)((I32)result[i] >> 2) + bias);
-    });
-    requantizer.round(sums, [&](size_t) ULNA_ALWAYS { return load<F32>(tile.scales + channel); });
-    uint8_t pixels[4][kLanes];
-    store(pixels, in_order(requantizer.pack(sums[0][0], sums[1][0], sums[2][0], sums[3][0])));
-    ULNA_UNROLL
-    for (size_t i = 0; i < 4; ++i) {
-      if (i / 2 >= tile.rows || i % 2 >= tile.columns) continue;
-      uint8_t* to =
-          static_cast<uint8_t*>(tile.output) + (i / 2 * tile.row_pixels + i % 2) * tile.pixel_stride + channel;
-      count >= kLanes ? void(__builtin_memcpy(to, pixels[i], kLanes)) : copy_short<kLanes / 2>(to, pixels[i], count);
-    }
+    gather_rows<kSize, U32>(
+        from + offset, plane_stride, kSize == 2 ? 2 : tile.rows,
+        [&](size_t row, const U32(&result)[kSize]) ULNA_ALWAYS {
+          ULNA_UNROLL
+          for (size_t i = 0; i < kSize; ++i) sums[(kSize * row + i) % 4][0] = (I32)(unscaled<kSize>(result[i]) + bias);
+          if (kSize * (row + 1) % 4) return;
+          requantizer.round(sums, [&](size_t) ULNA_ALWAYS { return load<F32>(tile.scales + channel); });
+          uint8_t pixels[4][kLanes];
+          store(pixels, in_order(requantizer.pack(sums[0][0], sums[1][0], sums[2][0], sums[3][0])));
+          ULNA_UNROLL
+          for (size_t i = 0; i < 4; ++i) {
+            const size_t y = kSize == 2 ? i / 2 : row, x = i % kSize;
+            if (y >= tile.rows || x >= tile.columns) continue;
+            uint8_t* to = static_cast<uint8_t*>(tile.output) + (y * tile.row_pixels + x) * tile.pixel_stride + channel;
+            count >= kLanes ? void(__builtin_memcpy(to, pixels[i], kLanes))
+                            : copy_short<kLanes / 2>(to, pixels[i], count);
+          }
+        });
   }
 }
 
-constexpr WinogradKernels kKernels{{transform_input<2, float>, output_floats<2>},
-                                   {transform_input<4, float>, output_floats<4>},
-                                   {transform_input<2, uint8_t>, output_bytes},
-                                   {transform_input<2, int8_t>, output_bytes}};
+constexpr WinogradKernels kKernels{
+    {{transform_input<2, float>, output_floats<2>}, {transform_input<4, float>, output_floats<4>}},
+    {{transform_input<2, uint8_t>, output_bytes<2>}, {transform_input<4, uint8_t>, output_bytes<4>}},
+    {{transform_input<2, int8_t>, output_bytes<2>}, {transform_input<4, int8_t>, output_bytes<4>}}};
 
 }  // namespace
 }  // namespace ulna::ULNA_ISA

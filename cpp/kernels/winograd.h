@@ -5,7 +5,8 @@
 
 namespace ulna {
 
-// F(4, 3) evaluates at 0, infinity, and plus and minus these. Near reciprocals lose less precision than 1 and 2.
+// For floats, F(4, 3) evaluates at 0, infinity, and plus and minus these. Near reciprocals lose less precision
+// than 1 and 2.
 inline constexpr float kWinogradNear = 0.625f, kWinogradFar = 1.5f;
 
 // The output pixels of one tile. Strides count elements.
@@ -27,10 +28,12 @@ struct WinogradTransforms {
   void (*output)(const uint32_t* from, size_t plane_stride, const WinogradTile&);
 };
 
+// Each for tiles of 2 and of 4.
 struct WinogradKernels {
-  WinogradTransforms two, four;
-  // F(2, 3) from bytes to words, and from int32 to bytes. With weights scaled by 4 it is exact.
-  WinogradTransforms unsigned_bytes, signed_bytes;
+  WinogradTransforms floats[2];
+  // From bytes to words, and from int32 to bytes. Weights are scaled to be whole, so these are exact, as long as the
+  // sums without their bias lie within 2^29 for tiles of 2 and 2^25 for tiles of 4.
+  WinogradTransforms unsigned_bytes[2], signed_bytes[2];
 };
 
 }  // namespace ulna

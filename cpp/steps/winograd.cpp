@@ -14,7 +14,7 @@ namespace {
 class WinogradStep : public WindowStep {
  public:
   explicit WinogradStep(const Arguments& a)
-      : WinogradStep(a, a.choice("transforms", {"two", "four", "unsigned_bytes", "signed_bytes"})) {}
+      : WinogradStep(a, a.choice("transforms", {"floats", "unsigned_bytes", "signed_bytes"})) {}
 
   // With few tiles, threads share the weights instead, and each transforms all of the input.
   void run(Operands operands, const Context& context) const override {
@@ -33,10 +33,10 @@ class WinogradStep : public WindowStep {
 
  private:
   WinogradStep(const Arguments& a, size_t kind)
-      : WindowStep(a, kind < 2 ? sizeof(float) : 1),
+      : WindowStep(a, kind == 0 ? sizeof(float) : 1),
         element_bytes_(pixel_bytes_ / window_.channels),
         lanes_(kernels_for<IsaTraits>(a.isa).lanes),
-        size_(kind == 1 ? 4 : 2),
+        size_(a.size("tile", 2, 4) / 2 * 2),
         planes_((size_ + 2) * (size_ + 2)),
         outputs_(a.size("outputs", 1, INT32_MAX)),
         depth_(divide_up(window_.channels, element_bytes_ == 1 ? 2 : 1)),
@@ -53,8 +53,8 @@ class WinogradStep : public WindowStep {
         tile_units_(round_up(depth_, lanes_)),
         prefetches_(a.flag("prefetches")) {
     const WinogradKernels& kernels = kernels_for<WinogradKernels>(a.isa);
-    const WinogradTransforms by_kind[] = {kernels.two, kernels.four, kernels.unsigned_bytes, kernels.signed_bytes};
-    transforms_ = by_kind[kind];
+    const WinogradTransforms* by_kind[] = {kernels.floats, kernels.unsigned_bytes, kernels.signed_bytes};
+    transforms_ = by_kind[kind][size_ / 4];
     needs_finite_inputs = element_bytes_ == sizeof(float);
     if (element_bytes_ == 1) {
       require(!a.has("epilogue"), "only floats have an epilogue");

@@ -6,10 +6,9 @@ namespace ulna::test {
 namespace {
 
 // Row `point` of the matrix that transforms three weights: their polynomial's value there, over Lagrange's divisor.
-double weight_factor(size_t size, size_t point, size_t tap) {
+double weight_factor(size_t size, size_t point, size_t tap, double near = kWinogradNear, double far = kWinogradFar) {
   const std::vector<double> points =
-      size == 2 ? std::vector<double>{0, 1, -1}
-                : std::vector<double>{0, kWinogradNear, -kWinogradNear, kWinogradFar, -kWinogradFar};
+      size == 2 ? std::vector<double>{0, 1, -1} : std::vector<double>{0, near, -near, far, -far};
   if (point == points.size()) return tap == 2;
   double factor = std::pow(points[point], tap);
   for (const double other : points) factor /= other == points[point] ? 1 : points[point] - other;
@@ -51,20 +50,26 @@ void check_tile(const WinogradTransforms& transforms, size_t size, size_t channe
   expect_each(output, expected, kRounding);
 }
 
+int32_t whole_factor(size_t size, size_t point, size_t tap) {
+  return std::lround((size == 2 ? 2 : point == 5 ? 6 : 24) * weight_factor(size, point, tap, 1, 2));
+}
+
 template <class T>
-void check_integer_tile(const WinogradTransforms& transforms, size_t channels, size_t lanes) {
-  const size_t padded = round_up(channels, 2 * lanes), rows = random_integer(1, 2), columns = random_integer(1, 2);
-  const Buffer<T> image(16 * channels);
+void check_integer_tile(const WinogradTransforms& transforms, size_t size, size_t channels, size_t lanes) {
+  const size_t padded = round_up(channels, 2 * lanes), rows = random_integer(1, size),
+               columns = random_integer(1, size);
+  const size_t span = size + 2, count = span * span;
+  const Buffer<T> image(count * channels);
   const Buffer<int8_t> weights(9 * channels);
-  const Buffer<int16_t> planes(16 * padded);
+  const Buffer<int16_t> planes(count * padded);
   std::vector<const std::byte*> pixels;
-  for (size_t pixel = 0; pixel < 16; ++pixel) pixels.push_back(image.bytes() + pixel * channels);
+  for (size_t pixel = 0; pixel < count; ++pixel) pixels.push_back(image.bytes() + pixel * channels);
   transforms.input(pixels.data(), channels, reinterpret_cast<uint32_t*>(planes.data()), padded / 2);
 
-  const Buffer<uint32_t> products(16 * padded, 0, 0);
-  for (size_t plane = 0; plane < 16; ++plane) {
+  const Buffer<uint32_t> products(count * padded, 0, 0);
+  for (size_t plane = 0; plane < count; ++plane) {
     for (size_t tap = 0; tap < 9; ++tap) {
-      const int32_t factor = 4 * weight_factor(2, plane % 4, tap / 3) * weight_factor(2, plane / 4, tap % 3);
+      const int32_t factor = whole_factor(size, plane % span, tap / 3) * whole_factor(size, plane / span, tap % 3);
       for (size_t c = 0; c < channels; ++c)
         products[plane * padded + c] += factor * weights[tap * channels + c] * planes[plane * padded + c];
     }
@@ -82,7 +87,7 @@ void check_integer_tile(const WinogradTransforms& transforms, size_t channels, s
     int32_t sum = bias[c];
     for (size_t tap = 0; tap < 9; ++tap)
       sum += weights[tap * channels + c] *
-             image[((pixel / columns + tap / 3) * 4 + pixel % columns + tap % 3) * channels + c];
+             image[((pixel / columns + tap / 3) * span + pixel % columns + tap % 3) * channels + c];
     return requantized_byte(sum, scales[c], r);
   });
 }
@@ -93,10 +98,11 @@ TEST_CASE("Winograd transforms") {
       CAPTURE(channels);
       const WinogradKernels& kernels = kernels_for<WinogradKernels>(isa);
       const size_t lanes = kernels_for<IsaTraits>(isa).lanes;
-      check_tile(kernels.two, 2, channels, lanes);
-      check_tile(kernels.four, 4, channels, lanes);
-      check_integer_tile<uint8_t>(kernels.unsigned_bytes, channels, lanes);
-      check_integer_tile<int8_t>(kernels.signed_bytes, channels, lanes);
+      for (const size_t size : {2, 4}) {
+        check_tile(kernels.floats[size / 4], size, channels, lanes);
+        check_integer_tile<uint8_t>(kernels.unsigned_bytes[size / 4], size, channels, lanes);
+        check_integer_tile<int8_t>(kernels.signed_bytes[size / 4], size, channels, lanes);
+      }
     }
   });
 }

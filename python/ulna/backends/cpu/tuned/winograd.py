@@ -31,33 +31,45 @@ from ulna.tensor import Array, DataType, largest_magnitude
 
 # By the tile's size, as cpp/kernels/winograd.h has them. Infinity is the last point of each.
 _POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
+# Integers have whole points, and a factor for each that makes the weights whole.
+_WHOLE_POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -2)}
+_WHOLE_FACTORS = {2: (2, 2, 2, 2), 4: (24, 24, 24, 24, 24, 6)}
 
 # The cost model, in vector multiply-adds.
 _COST_OF_A_TRANSFORMED_VECTOR = 5
-_COST_OF_A_WEIGHT_BYTE = 1 / 8
+_COST_OF_A_WEIGHT_VECTOR = 8
 _LEAST_GAIN = 1.15
+# With fewer inputs, writing the output is the main cost, and a direct convolution can join a chain.
+_LEAST_CHANNELS = 8
 
 _LEAST_BLOCK_TILES, _MOST_BLOCK_TILES = 24, 48
 
 
-def _tile_sizes(site: Site, traits: IsaTraits) -> tuple[int, ...]:
-    (x, weights), (y,) = site.inputs[:2], site.outputs
-    if not x.quantization:
-        return 2, 4
-    is_exact = 4 * 9 * x.shape[3] * 255 * largest_magnitude(weights) < 2**31
-    return (2,) if is_exact and x.dtype.itemsize == y.dtype.itemsize == 1 and not traits.has_dot_bytes else ()
+def _is_exact(layer: Convolution, site: Site, size: int) -> bool:
+    """Whether transformed weights fit int16, and the scaled sums int32."""
+    x, weights = site.inputs[:2]
+    most_sum, growth = (2**29, 9) if size == 2 else (2**25, 144)
+    largest = largest_magnitude(weights)
+    if growth * largest < 2**15 and 9 * x.shape[3] * 255 * largest < most_sum:
+        return True
+    magnitudes = np.abs(centred_weights(layer, site), dtype=np.int16)
+    return bool(growth * int(magnitudes.max()) < 2**15 and 255 * int(magnitudes.sum(axis=1).max()) < most_sum)
 
 
 def winograd_recipe(layer: Convolution, site: Site, ending: Ending) -> Recipe | None:
     x, y, window = site.inputs[0], site.outputs[0], layer.window(site.inputs[1].shape)
     if (window.kernel, window.strides, window.dilations, layer.groups) != ((3, 3), (1, 1), (1, 1), 1):
         return None
+    if x.shape[3] < _LEAST_CHANNELS:
+        return None
     if not x.quantization and (layer.exact or not site.context.assumes_finite):
         return None
     traits = isa_traits(site.context.isa)
+    if x.quantization and (traits.has_dot_bytes or x.dtype.itemsize > 1 or y.dtype.itemsize > 1):
+        return None
     batch, height, width, outputs = y.shape
     units, vectors = -(-x.shape[3] // (2 if x.quantization else 1)), -(-outputs // traits.lanes)
-    reading_a_tap = units * vectors * traits.lanes * 4 * _COST_OF_A_WEIGHT_BYTE
+    reading_a_tap = units * vectors * _COST_OF_A_WEIGHT_VECTOR
 
     def tiles(size: int) -> int:
         return -(-height // size) * -(-width // size)
@@ -67,8 +79,9 @@ def winograd_recipe(layer: Convolution, site: Site, ending: Ending) -> Recipe | 
         return (size + 2) ** 2 * (batch * tiles(size) * plane + reading_a_tap)
 
     direct = batch * height * width * best_merging(window, x, y, traits)[0] + 9 * reading_a_tap
-    size = min(_tile_sizes(site, traits), key=cost, default=0)
-    if not size or cost(size) * _LEAST_GAIN > direct:
+    faster = (size for size in sorted(_POINTS, key=cost) if cost(size) * _LEAST_GAIN <= direct)
+    size = next((size for size in faster if not x.quantization or _is_exact(layer, site, size)), 0)
+    if not size:
         return None
 
     def arguments() -> dict[str, Any]:
@@ -83,6 +96,7 @@ def winograd_recipe(layer: Convolution, site: Site, ending: Ending) -> Recipe | 
             **window_arguments(window, x.shape, y.shape),
             **packed,
             **ending.arguments(traits.lanes),
+            "tile": size,
             "outputs": outputs,
             "block_tiles": fitting if blocks > 2 else -(-tiles(size) // blocks),
             "prefetches": packed["weights"].nbytes >= LEAST_PREFETCHED_BYTES,
@@ -95,11 +109,13 @@ def winograd_recipe(layer: Convolution, site: Site, ending: Ending) -> Recipe | 
 def _transformed(weights: Array, size: int, traits: IsaTraits) -> Array:
     """[outputs, 3, 3, inputs] as [panel][plane][unit of inputs][vector][lane], with a tile's planes in column order.
 
-    float32 stays float32. int16 is scaled by 4, which makes it whole, and goes in pairs.
+    float32 stays float32. int16 is scaled to stay whole, and goes in pairs.
     """
-    points, per_unit = _POINTS[size], 4 // weights.itemsize
+    per_unit = 4 // weights.itemsize
+    points, factors = (_POINTS[size], (1,)) if per_unit == 1 else (_WHOLE_POINTS[size], _WHOLE_FACTORS[size])
     line = [*(np.array([1, p, p * p]) / math.prod(p - q for q in points if q != p) for p in points), [0, 0, 1]]
-    transform = (np.einsum("ry,cx->cryx", line, line).reshape(-1, 9) * per_unit**2).astype(np.float32)
+    scaled = np.array(line) * np.array(factors)[:, None]
+    transform = np.einsum("ry,cx->cryx", scaled, scaled).reshape(-1, 9).astype(np.float32)
     weights = padded(padded(weights, traits.lanes, axis=0), per_unit)
     packed = aligned_empty((weights.size // 9 * len(transform),), weights.dtype)
     first = 0
@@ -113,7 +129,7 @@ def _transformed(weights: Array, size: int, traits: IsaTraits) -> Array:
 
 def _pack_floats(layer: Convolution, site: Site, size: int, traits: IsaTraits) -> dict[str, Any]:
     return {
-        "transforms": "two" if size == 2 else "four",
+        "transforms": "floats",
         "padding_pattern": 0,
         "weights": _transformed(float_constant(site, 1), size, traits),
         "bias": padded(float_constant(site, 2, site.outputs[0].shape[3]), traits.lanes).copy(),
