@@ -69,7 +69,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   add_isa(neoni8mm dot_kernels -march=armv8.2-a+dotprod+i8mm -DULNA_SDOT -DULNA_I8MM)
 endif()
 
-file(GLOB runtime_sources CONFIGURE_DEPENDS cpp/runtime/*.cpp)
+file(GLOB runtime_sources CONFIGURE_DEPENDS cpp/runtime/*.cpp cpp/packing/*.cpp)
 add_library(ulna_runtime OBJECT ${runtime_sources})
 
 if(ULNA_PYTHON)

@@ -1,6 +1,7 @@
 // CpuAcc's steps and programs.
 #include "bindings/runner.h"
 #include "kernels/traits.h"
+#include "packing/byte_pairs.h"
 
 namespace ulna {
 namespace {
@@ -71,7 +72,24 @@ void append(Program& program, std::shared_ptr<Step> step, const py::list& operan
   program.append(std::move(step), places, std::move(label));
 }
 
+template <class T>
+py::array_t<T> to_array(const std::vector<T>& values) {
+  return py::array_t<T>(values.size(), values.data());
+}
+
+py::tuple pack_groups(const py::array_t<int16_t, py::array::c_style>& weights) {
+  require(weights.ndim() == 4 && weights.size() > 0 && weights.shape(3) % 4 == 0, "expected runs of whole units");
+  PairedWeights packed;
+  packed.weights.reserve(weights.size() / 8 * 9);
+  for (py::ssize_t group = 0; group < weights.shape(0); ++group)
+    pack_byte_pairs(weights.data(group), weights.shape(1), weights.shape(2), weights.shape(3), packed);
+  return py::make_tuple(to_array(packed.weights), to_array(packed.offsets), to_array(packed.orders),
+                        to_array(packed.panels), packed.instructions);
+}
+
 void bind(py::module_& module) {
+  module.def("pack_byte_pairs", pack_groups);
+
   module.def("instruction_sets", [] {
     py::dict supported;
     for (const Isa isa : kAllIsas) supported[name_of(isa)] = is_supported(isa);
@@ -81,7 +99,8 @@ void bind(py::module_& module) {
   module.def("isa_traits", [](const std::string& isa) {
     const IsaTraits& traits = kernels_for<IsaTraits>(supported_isa(isa));
     return py::make_tuple(traits.lanes, traits.panel_vectors, traits.has_dot_bytes, traits.dot_bytes_is_signed,
-                          traits.splits_words, traits.pairs_depth);
+                          traits.splits_words, traits.pairs_depth,
+                          kernels_for<PairedGemmKernels>(supported_isa(isa)).multiply != nullptr);
   });
 
   py::class_<Step, std::shared_ptr<Step>>(module, "Step")

@@ -84,9 +84,39 @@ void binary(const FloatBinary& parameters, const BinaryRuns& runs) {
 #undef ULNA_OPERATION
 }
 
+// Residual additions are common enough for a loop that packs a whole vector of bytes at once. Returns how many it did.
+template <class T>
+size_t add_bytes(const QuantizedBinary& parameters, const T* a, const T* b, T* y, size_t count) {
+  constexpr int32_t kShift = T(-1) < 0 ? 128 : 0;
+  // Beyond this, a sum might not fit an int32.
+  if (!(parameters.first < 0x1p20f && parameters.second < 0x1p20f)) return 0;
+  const Requantizer requantizer(
+      {parameters.zero_point + kShift, parameters.low + kShift, parameters.high + kShift, kShift, false});
+  const I32 a_zero = splat(parameters.a_zero), b_zero = splat(parameters.b_zero);
+  const F32 first = splat(parameters.first), second = splat(parameters.second);
+  size_t i = 0;
+  for (; i + kVectorBytes <= count; i += kVectorBytes) {
+    const auto sum = [&](size_t v) ULNA_ALWAYS {
+      const size_t at = i + v * kLanes;
+      return round_to_int(to_float(load_wide(a + at) - a_zero) * first + to_float(load_wide(b + at) - b_zero) * second);
+    };
+    store(y + i, in_order(requantizer.pack(sum(0), sum(1), sum(2), sum(3))));
+  }
+  return i;
+}
+
 // The centred values are exact as floats, so their float product is their integer product, rounded once.
 template <class T>
-void quantized_binary(const QuantizedBinary& parameters, const BinaryRuns& runs) {
+void quantized_binary(const QuantizedBinary& parameters, const BinaryRuns& all) {
+  BinaryRuns runs = all;
+  if constexpr (sizeof(T) == 1) {
+    if (parameters.operation == Binary::kAdd && runs.rows == 1 && !runs.a.is_scalar && !runs.b.is_scalar) {
+      const T *a = static_cast<const T*>(runs.a.data), *b = static_cast<const T*>(runs.b.data);
+      T* y = static_cast<T*>(runs.output);
+      const size_t done = add_bytes(parameters, a, b, y, runs.count);
+      runs.a.data = a + done, runs.b.data = b + done, runs.output = y + done, runs.count -= done;
+    }
+  }
   const StepRounder round(parameters.zero_point, parameters.low, parameters.high);
   const I32 a_zero = splat(parameters.a_zero), b_zero = splat(parameters.b_zero);
   const F32 first = splat(parameters.first), second = splat(parameters.second);

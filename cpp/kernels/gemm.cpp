@@ -8,10 +8,12 @@ struct Floats {
   static constexpr size_t kWeightBytes = kVectorBytes, kMostPixels = 8, kParts = 1;
   static constexpr bool kInPairs = false;
 
-  ULNA_INLINE explicit Floats(const Gemm&) {}
+  ULNA_INLINE Floats(const Gemm&, const Panel&) {}
   ULNA_INLINE static F32 weights(const std::byte* from) { return load<F32>(from); }
   ULNA_INLINE static auto broadcast(const std::byte* from) { return load_broadcast<float>(from); }
-  ULNA_INLINE static F32 multiply_add(F32 sum, auto input, F32 weights, size_t) { return fma(input, weights, sum); }
+  ULNA_INLINE static F32 multiply_add(F32 sum, auto input, F32 weights, size_t) {
+    return add_product(sum, input, weights);
+  }
   ULNA_INLINE static F32 add(F32 a, F32 b) { return a + b; }
 
   template <size_t kPixels, size_t kVectors>
@@ -31,7 +33,7 @@ struct Floats {
 struct Hybrid : Floats {
   static constexpr size_t kWeightBytes = kLanes, kMostPixels = 2;
 
-  ULNA_INLINE explicit Hybrid(const Gemm& gemm) : Floats(gemm) {}
+  using Floats::Floats;
   ULNA_INLINE static F32 weights(const std::byte* from) {
     return to_float(load_wide(reinterpret_cast<const int8_t*>(from)));
   }

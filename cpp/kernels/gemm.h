@@ -48,6 +48,8 @@ struct Gemm {
   // Weights that will be needed after this call's. Each panel fetches the next into L2 while it computes.
   bool prefetches;
   const std::byte* upcoming;
+  // Each tile fetches the next one's 32-bit outputs. A panel's lie too far apart for the CPU to do that unasked.
+  bool fetches_tiles;
 };
 
 using GemmKernel = void (*)(const Gemm&, Range panels);

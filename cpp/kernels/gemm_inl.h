@@ -8,6 +8,9 @@
 namespace ulna::ULNA_ISA {
 
 inline constexpr size_t kPanelVectors = kRegisters / 8;
+// AVX2 has only a dozen multiplies for each unit of depth, so the loop's own instructions count when the core's other
+// thread is busy.
+inline constexpr bool kUnrollsDepth = kVectorBytes == 32;
 
 // Three quarters of the registers hold sums; the rest hold a row of weights and the broadcast input. Eight pixels
 // are enough to hide the latency of two 4-cycle multipliers, and as many pointers as x86 has registers for.
@@ -21,6 +24,21 @@ struct Panel {
   size_t prefetch_step;
 };
 
+// Prefetches a tile's 32-bit outputs and its residual.
+template <size_t kPixels, size_t kVectors>
+ULNA_INLINE void fetch_tile(const Gemm& gemm, const Panel& panel, size_t pixel) {
+  const auto fetch = [&](const void* tensor, size_t stride) ULNA_ALWAYS {
+    const std::byte* row = static_cast<const std::byte*>(tensor) + pixel * stride + 4 * panel.channel;
+    ULNA_UNROLL
+    for (size_t p = 0; p < kPixels; ++p, advance(row, stride)) {
+      ULNA_UNROLL
+      for (size_t byte = 0; byte < kVectors * kVectorBytes; byte += kCacheLine) __builtin_prefetch(row + byte, 0, 2);
+    }
+  };
+  if (gemm.epilogue.residual) fetch(gemm.epilogue.residual, 4 * gemm.epilogue.residual_channels);
+  fetch(gemm.output, gemm.output_stride);
+}
+
 // `Product` has: Sum, the vector type; kWeightBytes, for each vector of weights; start(gemm, panel, pixel, sums);
 // weights(address); broadcast(address); multiply_add(sum, input, weights, part), for each of kParts parts; kInPairs, to
 // use matrices_inl.h; and finish(gemm, panel, pixel, sums).
@@ -29,9 +47,16 @@ __attribute__((noinline)) void multiply_tiles(const Gemm& gemm, const Panel& pan
   using Sum = typename Product::Sum;
   // A small tile sums alternate k separately, as it would otherwise wait on each addition.
   constexpr size_t kChains = kPixels * kVectors <= 2 ? 4 : kPixels * kVectors <= 4 ? 2 : 1;
-  const Product product(gemm);
+  const Product product(gemm, panel);
   const std::byte* prefetch = panel.prefetch;
   const size_t prefetch_step = panel.prefetch_step;
+  const auto fetch_ahead = [&](size_t units) ULNA_ALWAYS {
+    if constexpr (kPrefetch) {
+      __builtin_prefetch(prefetch, 0, 2);
+      __builtin_prefetch(prefetch + units * prefetch_step, 0, 2);
+      prefetch += 2 * units * prefetch_step;
+    }
+  };
 
   for (; pixel < end; pixel += kPixels) {
     const std::byte* inputs[kPixels];
@@ -40,6 +65,7 @@ __attribute__((noinline)) void multiply_tiles(const Gemm& gemm, const Panel& pan
       inputs[p] = gemm.input + gemm.pixel_offsets[pixel + p];
       advance(inputs[p], 0);
     }
+    if (kPixels >= 4 && gemm.fetches_tiles) fetch_tile<kPixels, kVectors>(gemm, panel, pixel + kPixels);
     Sum sums[kChains][kPixels][kVectors];
     product.start(gemm, panel, pixel, sums[0]);
 
@@ -82,13 +108,16 @@ __attribute__((noinline)) void multiply_tiles(const Gemm& gemm, const Panel& pan
         sum = Product::add(sum, sums[i / (kPixels * kVectors)][i / kVectors % kPixels][i % kVectors]);
       }
       for (; offset != last; ++offset) accumulate(sums[0], *offset);
+    } else if constexpr (kUnrollsDepth && kPixels * kVectors >= 8) {
+      for (const uint32_t* const end = last - gemm.depth % 4; offset != end; offset += 4) {
+        fetch_ahead(4);
+        ULNA_UNROLL
+        for (size_t k = 0; k < 4; ++k) accumulate(sums[0], offset[k]);
+      }
+      for (; offset != last; ++offset) accumulate(sums[0], *offset);
     } else {
       do {
-        if constexpr (kPrefetch) {
-          __builtin_prefetch(prefetch, 0, 2);
-          __builtin_prefetch(prefetch + prefetch_step, 0, 2);
-          prefetch += 2 * prefetch_step;
-        }
+        fetch_ahead(1);
         accumulate(sums[0], *offset);
       } while (++offset != last);
     }
@@ -114,8 +143,17 @@ void multiply_panel(const Gemm& gemm, Panel panel) {
   size_t pixel = tiles * kPixels;
   if constexpr (kVectors + 1 >= kPanelVectors && kPixels > 4 && !Product::kInPairs) {
     if (panel.prefetch && tiles > 0) {
-      panel.prefetch_step = lesser(kCacheLine, divide_up(kVectors * Product::kWeightBytes, 2 * tiles));
+      // With few pixels, memory is the limit, and so it is kept busy through a last tile of four too.
+      const bool has_four = kVectors == kPanelVectors && gemm.pixels - pixel >= 4;
+      panel.prefetch_step = lesser(kCacheLine, divide_up(kVectors * Product::kWeightBytes, 2 * (tiles + has_four)));
       multiply_tiles<Product, kPixels, kVectors, true>(gemm, panel, 0, pixel);
+      if constexpr (kVectors == kPanelVectors) {
+        if (has_four) {
+          panel.prefetch += 2 * panel.prefetch_step * gemm.depth * tiles;
+          multiply_tiles<Product, 4, kVectors, true>(gemm, panel, pixel, pixel + 4);
+          pixel += 4;
+        }
+      }
     } else if (tiles > 0) {
       multiply_tiles<Product, kPixels, kVectors>(gemm, panel, 0, pixel);
     }

@@ -100,6 +100,12 @@ ULNA_INLINE F32 at_most(F32 x, F32 bound) { return _mm256_min_ps(bound, x); }
 ULNA_INLINE F32 sqrt(F32 x) { return _mm256_sqrt_ps(x); }
 ULNA_INLINE I32 round_to_int(F32 x) { return (I32)_mm256_cvtps_epi32(x); }
 
+// In assembly, because GCC otherwise passes an unrolled tile's sums from register to register until some spill.
+ULNA_INLINE F32 add_product(F32 sum, F32 a, F32 b) {
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+  return sum;
+}
+
 #ifdef __AVXVNNI__
 
 inline constexpr bool kHasDotBytes = true;
@@ -122,11 +128,36 @@ inline constexpr bool kHasDotBytes = false;
 // In assembly, because GCC gathers a tile's products before it adds any, which spills the sums.
 ULNA_INLINE I32 dot_words(I32 sums, I32 a, I32 b) {
   I32 products;
-  asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(a), "x"(b));
+  asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(a), "x"(b));
   return sums;
 }
 
 I32 dot_bytes(I32 sums, I32 a, I32 b);
+
+// What kernels/paired_gemm.h needs. `dot_pairs` is `dot_bytes` as long as its 16-bit sums fit.
+#define ULNA_BYTE_PAIRS
+
+inline constexpr I16 kWordOnes = 1 - I16{};
+
+ULNA_INLINE I32 dot_pairs(I32 sums, I32 a, I32 b) {
+  I32 pairs;
+  asm("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+      : "+x"(sums), "=&x"(pairs)
+      : "x"(a), "x"(b), "m"(kWordOnes));
+  return sums;
+}
+
+ULNA_INLINE I32 dot_pairs(I32 sums, I32 a, I32 b, I32 c, I32 d) {
+  I32 pairs, more;
+  asm("vpmaddubsw %4, %3, %1\n\tvpmaddubsw %6, %5, %2\n\tvpaddw %2, %1, %1\n\tvpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
+      : "+x"(sums), "=&x"(pairs), "=&x"(more)
+      : "x"(a), "x"(b), "x"(c), "x"(d), "m"(kWordOnes));
+  return sums;
+}
+
+ULNA_INLINE U8 pick_in_halves(U8 values, U8 indices) {
+  return (U8)_mm256_shuffle_epi8((__m256i)values, (__m256i)indices);
+}
 
 #endif
 

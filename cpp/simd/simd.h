@@ -82,6 +82,9 @@ ULNA_INLINE void fill_bytes(void* to, U8 pattern, size_t bytes) {
       bytes, [&](size_t i, auto count) ULNA_ALWAYS { store_bytes(static_cast<char*>(to) + i, pattern, count); });
 }
 
+// For the sums of a tile. An instruction set may have its own.
+ULNA_INLINE F32 add_product(F32 sum, auto a, F32 b) { return fma(a, b, sum); }
+
 ULNA_INLINE F32 clamp(F32 x, F32 low, F32 high) { return at_most(at_least(x, low), high); }
 ULNA_INLINE F32 abs(F32 x) { return (F32)((I32)x & 0x7FFFFFFF); }
 ULNA_INLINE F32 copy_sign(F32 magnitude, F32 sign) { return (F32)((I32)magnitude | ((I32)sign & INT32_MIN)); }

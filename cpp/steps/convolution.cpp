@@ -3,12 +3,13 @@
 #include "kernels/traits.h"
 #include "runtime/float_mode.h"
 #include "steps/elementwise.h"
+#include "steps/paired_product.h"
 #include "steps/window_step.h"
 
 namespace ulna {
 namespace {
 
-enum class Product { kFloats, kHybrid, kWords, kBytes };
+enum class Product { kFloats, kHybrid, kWords, kBytes, kPairs };
 enum class Result { kFloats, kSums, kWords, kBytes };
 
 // Weights up to this size stay in L2, and are read once for each block of input that fits L1. Larger ones are read
@@ -24,7 +25,7 @@ class ConvolutionStep : public WindowStep {
         traits_(kernels_for<IsaTraits>(a.isa)),
         integers_(kernels_for<IntegerGemmKernels>(a.isa)),
         elementwise_(kernels_for<ElementwiseKernels>(a.isa)),
-        product_(static_cast<Product>(a.choice("product", {"floats", "hybrid", "words", "bytes"}))),
+        product_(static_cast<Product>(a.choice("product", {"floats", "hybrid", "words", "bytes", "pairs"}))),
         result_(static_cast<Result>(a.choice("result", {"floats", "sums", "words", "bytes"}))),
         result_bytes_(result_ == Result::kBytes   ? 1
                       : result_ == Result::kWords ? 2
@@ -37,10 +38,11 @@ class ConvolutionStep : public WindowStep {
         followers_(a, result_bytes_),
         sum_factor_(a.integer("sum_factor", -255, 255)) {
     const FloatGemmKernels& floats = kernels_for<FloatGemmKernels>(a.isa);
-    const GemmKernel by_product[] = {floats.floats, floats.hybrid, integers_.words, integers_.bytes};
+    const GemmKernel by_product[] = {floats.floats, floats.hybrid, integers_.words, integers_.bytes, nullptr};
     multiply_ = by_product[static_cast<int>(product_)];
     const bool is_float = product_ == Product::kFloats || product_ == Product::kHybrid;
-    require(multiply_ && is_float == (result_ == Result::kFloats) && (!sum_factor_ || product_ == Product::kBytes),
+    require((multiply_ || product_ == Product::kPairs) && is_float == (result_ == Result::kFloats) &&
+                (!sum_factor_ || product_ == Product::kBytes),
             "this product cannot be computed");
     require(stager_.element_bytes() == (is_float                      ? 4
                                         : product_ == Product::kWords ? 2
@@ -105,7 +107,8 @@ class ConvolutionStep : public WindowStep {
   }
 
   void read_weights(const Arguments& a) {
-    group_weight_bytes_ = product(depth_offsets_.size(), padded_channels_, product_ == Product::kHybrid ? 1 : 4);
+    const size_t unit_bytes = product_ == Product::kPairs ? 0 : product_ == Product::kHybrid ? 1 : 4;
+    group_weight_bytes_ = product(depth_offsets_.size(), padded_channels_, unit_bytes);
     weights_ = a.bytes("weights", product(groups_, group_weight_bytes_));
     bias_ = a.bytes("bias", product(groups_, padded_channels_, 4));
     if (product_ == Product::kHybrid || result_bytes_ < 4)
@@ -116,6 +119,7 @@ class ConvolutionStep : public WindowStep {
     gemm_.panels = Panels(padded_channels_ / traits_.lanes, traits_.panel_vectors);
     gemm_.channels = channels_;
     gemm_.prefetches = a.flag("prefetches");
+    if (product_ == Product::kPairs) paired_.emplace(a, gemm_, groups_, runs_);
     // Two multiplies a cycle, a few cycles to finish each vector, and weights that arrive 32 bytes a cycle.
     cycles_ =
         product(output_pixels(), groups_, padded_channels_ / traits_.lanes, gemm_.depth / 2 + 2) + weights_.count / 32;
@@ -148,9 +152,12 @@ class ConvolutionStep : public WindowStep {
       staged_bytes = y.span(block_rows_) * source_row_bytes_;
     }
     gemm_.pixel_offsets = pixel_offsets_.data();
+    gemm_.fetches_tiles =
+        result_bytes_ == 4 && gemm_.panels.count > 2 && gemm_.depth >= 32 && output_bytes[0] > kL2Block;
     terms_offset_ = is_staged_ ? round_up(staged_bytes + Stager::kSlack, kCacheLine) : 0;
     sums_offset_ = terms_offset_ + (sum_factor_ ? round_up(4 * block_pixels_, kCacheLine) : 0);
-    scratch_bytes = sums_offset_ + (result_ == Result::kWords ? product(block_pixels_, padded_channels_, 4) : 0);
+    paired_offset_ = sums_offset_ + (result_ == Result::kWords ? product(block_pixels_, padded_channels_, 4) : 0);
+    scratch_bytes = paired_offset_ + (paired_ ? paired_->scratch_bytes() : 0);
   }
 
   void compute(Operands operands, Range rows, Range panels, std::byte* scratch) const {
@@ -195,13 +202,16 @@ class ConvolutionStep : public WindowStep {
         integers_.sum_pixels(gemm, runs_, run_bytes_, sum_factor_, terms);
         gemm.pixel_terms = terms;
       }
+      const auto multiply = [&] {
+        paired_ ? paired_->multiply(gemm, group, panels, scratch + paired_offset_) : multiply_(gemm, panels);
+      };
       if (result_ != Result::kWords) {
         gemm.scales = scales, gemm.output = group_output, gemm.output_stride = output_stride_;
-        multiply_(gemm, panels);
+        multiply();
         continue;
       }
       gemm.output = scratch + sums_offset_, gemm.output_stride = padded_channels_ * 4;
-      multiply_(gemm, panels);
+      multiply();
       const Requantization& r = gemm.requantization;
       for (size_t pixel = 0; pixel < pixels.size(); ++pixel) {
         elementwise_.requantize_words(
@@ -230,13 +240,14 @@ class ConvolutionStep : public WindowStep {
   int32_t sum_factor_;
 
   GemmKernel multiply_;
+  std::optional<PairedProduct> paired_;
   Gemm gemm_{};
   Constant<std::byte> weights_, bias_;
   Constant<float> scales_;
   std::vector<uint32_t> pixel_offsets_, depth_offsets_;
   bool is_pointwise_, is_staged_;
   size_t group_bytes_, runs_, run_bytes_, source_row_bytes_, output_stride_, group_weight_bytes_;
-  size_t block_pixels_, block_rows_ = 0, terms_offset_, sums_offset_;
+  size_t block_pixels_, block_rows_ = 0, terms_offset_, sums_offset_, paired_offset_;
 };
 
 const bool registered = register_step<ConvolutionStep>("convolution");

@@ -28,6 +28,7 @@ struct Product {
     gemm.depth_offsets = depth_offsets.data(), gemm.depth = depth;
     gemm.panels = Panels(padded / lanes, traits.panel_vectors), gemm.channels = channels;
     gemm.prefetches = random_integer(0, 1), gemm.upcoming = weights.bytes();
+    gemm.fetches_tiles = random_integer(0, 1);
   }
 
   auto sum(size_t pixel, size_t channel) const {

@@ -5,7 +5,9 @@ from ulna.tensor import Array, DType, Shape
 def instruction_sets() -> dict[str, bool]:
     """Those that were built, from slowest to fastest, and whether this CPU can run each."""
 
-def isa_traits(isa: str) -> tuple[int, int, bool, bool, bool, bool]: ...
+def isa_traits(isa: str) -> tuple[int, int, bool, bool, bool, bool, bool]: ...
+def pack_byte_pairs(weights: Array) -> tuple[Array, Array, Array, Array, int]:
+    """int16 [groups, outputs, runs, elements] as the fields of PairedWeights, in cpp/packing/byte_pairs.h."""
 
 class Step:
     scratch_bytes: int

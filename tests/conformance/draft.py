@@ -124,7 +124,11 @@ class Draft:
         if self.kind == "float32":
             weights = self.constant(TensorInfo(shape), self._rng.uniform(-size, size, shape))
         else:
-            weights = self.constant(self._quantized_weights(shape, axis, size / 128))
+            # Trained weights are bell-shaped, and how widely they spread decides which product AVX2 uses.
+            spread = 0 if self.extreme else self.pick(0, 12, 30, 45)
+            info = self._quantized_weights(shape, axis, size / (1.7 * spread or 128))
+            bell = encode(self._rng.normal(0, size / 1.7, shape), info) if spread else None
+            weights = self.constant(info, bell)
         if self.chance(20):
             return [weights]
         bias = self._rng.uniform(-1, 1, outputs)

@@ -54,12 +54,40 @@ def test_convolutions(fast_engine, name, kind, threads):
     [
         ("large tiles", "float32", "float_winograd_4x4"),
         ("small tiles", "float32", "float_winograd_2x2"),
-        ("large tiles", "uint8", "integer_winograd_2x2"),
+        ("large tiles", "uint8", "integer_winograd_4x4"),
+        ("small tiles", "int8", "integer_winograd_2x2"),
     ],
 )
 def test_winograd_is_what_those_cases_run(name, kind, kernel):
     (workload,) = load_network(convolution(name, kind), Engine("CpuAcc", "portable")).workloads
     assert workload.kernel == kernel
+
+
+@pytest.mark.parametrize(
+    ("channels", "weight", "tile"), [(114, -128, 4), (115, -128, 2), (300, 48, 4), (300, 49, 2)], ids=str
+)
+def test_large_integer_tiles_stop_where_their_sums_would_overflow(channels, weight, tile):
+    x = np.full((1, 24, 24, channels), 255, np.uint8)
+    weights = np.full((16, 3, 3, channels), weight, np.int8), Quantization(1)
+    output = {"quantization": Quantization(abs(weight) * 255 * 9 * channels / 100, 128)}
+    network = one_layer(layers.Convolution(), TensorInfo(x.shape, x.dtype, Quantization(1)), weights, **output)
+    loaded = load_network(network, Engine("CpuAcc", "portable"))
+    assert loaded.workloads[0].kernel == f"integer_winograd_{tile}x{tile}"
+    assert (loaded.run(x)["y"] == 128 + 100 * np.sign(weight)).all()
+
+
+@pytest.mark.parametrize("spread", [10, 25, 40])
+@pytest.mark.parametrize(("kernel", "channels"), [(1, 200), (3, 21)])
+def test_sums_of_bright_pixels_do_not_saturate(fast_engine, kernel, channels, spread):
+    """AVX2 adds products of bytes in 16 bits, where a few of these would not fit."""
+    rng = np.random.default_rng(spread)
+    values = rng.normal(0, spread, (40, kernel, kernel, channels))
+    values.flat[::101] = rng.choice([-128, 127], values.flat[::101].size)
+    x = rng.choice(np.uint8([255, 255, 255, 0]), (1, 9, 11, channels))
+    weights = values.clip(-128, 127).astype(np.int8), Quantization(1)
+    output = {"dtype": "int16", "quantization": Quantization(32)}
+    network = one_layer(layers.Convolution((2, 1)), TensorInfo(x.shape, x.dtype, Quantization(1)), weights, **output)
+    np.testing.assert_array_equal(load_network(network, fast_engine).run(x)["y"], network.evaluate({"x0": x})["y"])
 
 
 @pytest.mark.parametrize("channels", [1, 3, 8, 12, 24])

@@ -1,21 +1,7 @@
-#include "kernels/gemm_inl.h"
+#include "kernels/dot/finish_inl.h"
 
 namespace ulna::ULNA_ISA {
 namespace {
-
-// Stores part `index` of a vector that is cut into `parts`.
-template <size_t parts, size_t index>
-ULNA_INLINE void store_part(std::byte* to, U8 bytes, size_t count) {
-  constexpr size_t kPartLanes = kLanes / parts;
-  const U8 part = (U8)shuffle((I32)bytes, (I32)bytes, [](size_t i) { return (index * kPartLanes + i) % kLanes; });
-  if (count == 4 * kPartLanes) {
-    __builtin_memcpy(to, &part, 4 * kPartLanes);
-  } else if (count == 2 * kPartLanes) {
-    __builtin_memcpy(to, &part, 2 * kPartLanes);
-  } else {
-    store_bytes(to, part, count);
-  }
-}
 
 template <bool kBytes>
 struct Integers {
@@ -23,7 +9,9 @@ struct Integers {
   static constexpr size_t kWeightBytes = kVectorBytes, kMostPixels = 8, kParts = !kBytes && kSplitsWords ? 2 : 1;
   static constexpr bool kInPairs = kBytes && kPairsDepth;
 
-  ULNA_INLINE explicit Integers(const Gemm&) {}
+  bool is_plain;
+
+  ULNA_INLINE Integers(const Gemm& gemm, const Panel& panel) : is_plain(has_plain_finish(gemm, panel)) {}
   ULNA_INLINE static I32 weights(const std::byte* from) { return load<I32>(from); }
   ULNA_INLINE static auto broadcast(const std::byte* from) { return load_broadcast<int32_t>(from); }
   // Partial sums may wrap. Python has checked that the whole one fits.
@@ -52,30 +40,7 @@ struct Integers {
 
   template <size_t kPixels, size_t kVectors>
   ULNA_INLINE void finish(const Gemm& gemm, const Panel& panel, size_t pixel, I32 (&sums)[kPixels][kVectors]) const {
-    if (!gemm.scales) return store_tile(gemm, panel, pixel, sums);
-    const Requantizer requantizer(gemm.requantization);
-    const float* scales = gemm.scales + panel.channel;
-    requantizer.round(sums, [&](size_t v) ULNA_ALWAYS { return load<F32>(scales + v * kLanes); });
-
-    // Four vectors of sums make one of bytes, so narrow panels pack several pixels together.
-    constexpr size_t kTogether = 4 / kVectors, kSlots = 4 / kTogether;
-    const size_t stride = gemm.output_stride, channels = panel.channels;
-    std::byte* output = gemm.output + pixel * stride + panel.channel;
-    ULNA_UNROLL
-    for (size_t p = 0; p < kPixels; p += kTogether) {
-      const auto slot = [&](size_t i) ULNA_ALWAYS {
-        return sums[lesser(p + i / kSlots, kPixels - 1)][lesser(i % kSlots, kVectors - 1)];
-      };
-      const U8 bytes = in_order(requantizer.pack(slot(0), slot(1), slot(2), slot(3)));
-      if (kTogether > 1 && p + kTogether <= kPixels && stride == kSlots * kLanes && channels == stride) {
-        store(output, bytes);
-      } else {
-        [&]<size_t... i>(Indices<i...>) ULNA_ALWAYS {
-          (..., (p + i < kPixels ? store_part<kTogether, i>(output + i * stride, bytes, channels) : void()));
-        }(make_indices<kTogether>());
-      }
-      advance(output, kTogether * stride);
-    }
+    finish_integers(gemm, panel, pixel, sums, is_plain);
   }
 };
 

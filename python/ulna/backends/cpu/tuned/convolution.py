@@ -10,7 +10,7 @@ import numpy as np
 from ulna.backends.cpu.rules import Recipe, Site, accept_if
 from ulna.backends.cpu.tuned.fused import Ending
 from ulna.backends.cpu.tuned.integer_products import IntegerInput, centred_weights, fits_int8, requantization
-from ulna.backends.cpu.tuned.packing import IsaTraits, Packed, integer_panels, isa_traits, padded, panels
+from ulna.backends.cpu.tuned.packing import IsaTraits, Packed, byte_pairs, integer_panels, isa_traits, padded, panels
 from ulna.layers import Convolution, FullyConnected
 from ulna.layers.base import Infos
 from ulna.layers.numerics import centred, decode
@@ -195,24 +195,32 @@ def _pack_hybrid(layer: Weighted, site: Site, layout: _Layout, traits: IsaTraits
     return {"product": "hybrid", "scales": layout.per_channel(scales, traits.lanes), **packed}
 
 
+def _integer_product(
+    values: Array, x: TensorInfo, weights: TensorInfo, traits: IsaTraits
+) -> tuple[IntegerInput, dict[str, Any]]:
+    """The fastest exact product of the input by these centred weights."""
+    if x.dtype.itemsize == 1 and traits.has_byte_pairs and (pairs := byte_pairs(values, traits)):
+        return IntegerInput.for_bytes(x, traits), pairs
+    if x.dtype.itemsize == 1 and traits.has_dot_bytes:
+        assert weights.quantization
+        # One zero point for all channels can be taken out of the weights, to be made up by the sum of each pixel.
+        middle = 128 if weights.dtype == DataType.UINT8 else 0
+        sum_factor = 0 if fits_int8(values) else middle - weights.quantization.zero_points[0]
+        if fits_int8(shifted := values - sum_factor if sum_factor else values):
+            packed = integer_panels(shifted.astype(np.int8, copy=False), traits)
+            return IntegerInput.for_bytes(x, traits), {"product": "bytes", "sum_factor": sum_factor, "weights": packed}
+    packed = integer_panels(values.astype(np.int16, copy=False), traits)
+    return IntegerInput.for_words(x), {"product": "words", "weights": packed}
+
+
 def _pack_integers(layer: Weighted, site: Site, layout: _Layout, traits: IsaTraits) -> dict[str, Any]:
     x, weights, y = site.inputs[0], site.inputs[1], site.outputs[0]
-    assert weights.quantization
     centred_values = centred_weights(layer, site)
     values = layout.matrix(centred_values, weights.shape[1:-1])
-    # One zero point for all channels can be taken out of the weights, to be made up by the sum of each pixel.
-    middle = 128 if weights.dtype == DataType.UINT8 else 0
-    sum_factor = 0 if fits_int8(values) else middle - weights.quantization.zero_points[0]
-    shifted = values - sum_factor if sum_factor else values
-    if traits.has_dot_bytes and x.dtype.itemsize == 1 and fits_int8(shifted):
-        staged, product, stored = IntegerInput.for_bytes(x, traits), "bytes", shifted.astype(np.int8, copy=False)
-    else:
-        staged, product, stored, sum_factor = IntegerInput.for_words(x), "words", values.astype(np.int16, copy=False), 0
+    staged, product = _integer_product(values, x, weights, traits)
     arguments = {
         **staged.arguments(),
-        "product": product,
-        "sum_factor": sum_factor,
-        "weights": integer_panels(stored, traits),
+        **product,
         "bias": layout.per_channel(staged.folded_bias(site, centred_values), traits.lanes),
     }
     if isinstance(layer, IntegerSums):

@@ -11,6 +11,9 @@ from ulna.backends.handles import aligned_bytes
 from ulna.records import frozen
 from ulna.tensor import Array, Shape
 
+# Of the instructions that a product of words takes.
+_MOST_PAIRED_SHARE = 0.97
+
 
 class IsaTraits(NamedTuple):
     """cpp/kernels/traits.h says what these mean."""
@@ -21,6 +24,8 @@ class IsaTraits(NamedTuple):
     dot_bytes_is_signed: bool
     splits_words: bool
     pairs_depth: bool
+    #: Whether cpp/kernels/paired_gemm.h has a kernel.
+    has_byte_pairs: bool
 
 
 @functools.cache
@@ -105,3 +110,17 @@ def integer_panels(runs: Array, traits: IsaTraits) -> Array:
     if runs.itemsize == 2 and traits.splits_words:
         split_words(packed, traits.lanes)
     return packed
+
+
+def byte_pairs(runs: Array, traits: IsaTraits) -> dict[str, Any] | None:
+    """[groups, outputs, runs, elements] as a product of byte pairs, unless that would be no faster than words."""
+    groups, outputs, count, elements = runs.shape
+    weights, offsets, orders, table, instructions = _native.pack_byte_pairs(
+        padded(runs.astype(np.int16, copy=False), 4)
+    )
+    per_word_unit = sum(2 * width // traits.lanes + 1 for width in panel_widths(outputs, traits))
+    if instructions > _MOST_PAIRED_SHARE * groups * count * -(-elements // 2) * per_word_unit:
+        return None
+    aligned = aligned_empty(weights.shape, weights.dtype)
+    aligned[...] = weights
+    return {"product": "pairs", "weights": aligned, "offsets": offsets, "orders": orders, "panels": table}

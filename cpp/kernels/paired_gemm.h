@@ -1,0 +1,41 @@
+// An exact product of bytes for AVX2, which has no byte dot product.
+//
+// vpmaddubsw adds two products of bytes in 16 bits, and saturates. It cannot if the positive weights of the pair total
+// at most 128, and the negative ones too. packing/byte_pairs.h arranges for that, and finds the units whose pairs can
+// even be added to each other in 16 bits. A vector of 32 products then takes 3 or 2.5 instructions, against 4 for
+// words.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/gemm.h"
+
+namespace ulna {
+
+// A panel that reorders its input has a tile's pixels copied side by side, a chunk of each at a time. Every run starts
+// a chunk, and bytes move only within their half of it.
+inline constexpr size_t kPairedTile = 4, kPairedChunk = 32;
+
+struct PairedPanel {
+  const std::byte* weights;  // [unit][vector][lane]
+  // Of each unit: from the start of the pixel, or of its first chunk if there is an order. A unit may come again.
+  const uint32_t* offsets;
+  size_t units;
+  size_t joined;         // this many of the first units go in twos
+  const uint8_t* order;  // [chunk][byte], or null
+};
+
+struct PairedGemm {
+  const PairedPanel* panels;
+  // A pixel's input comes in runs. Each has some whole chunks, and then perhaps a few units.
+  const uint32_t *run_offsets, *runs_end;
+  size_t whole_bytes, last_units;
+  std::byte* reordered;  // room for a tile's chunks
+};
+
+struct PairedGemmKernels : UsesDotProduct {
+  // Takes unsigned input, and ignores the Gemm's own weights. Null for every other instruction set.
+  void (*multiply)(const Gemm&, const PairedGemm&, Range panels);
+};
+
+}  // namespace ulna
