@@ -37,7 +37,7 @@ _ROW_STEPS = {
 }
 _MOST_LAYERS = 12
 _MOST_INPUTS = 7
-_LEAST_ROWS = 8
+_LEAST_ROWS, _LEAST_BAND_ROWS = 6, 3
 
 # The cost model, in cycles.
 _SPILLED_BYTES_PER_CYCLE = 12
@@ -147,7 +147,11 @@ class _Planner:
     def _bands(self, links: list[_Link]) -> int:
         return max(
             1,
-            min(self._threads, links[-1].rows // 4, int(sum(link.cycles for link in links) // _LEAST_CYCLES_PER_BAND)),
+            min(
+                self._threads,
+                links[-1].rows // _LEAST_BAND_ROWS,
+                int(sum(link.cycles for link in links) // _LEAST_CYCLES_PER_BAND),
+            ),
         )
 
     def _level3_cycles(self, tensor: Tensor) -> float:
@@ -169,9 +173,10 @@ class _Planner:
         return self._threads > 1 or any(4 * other.layer.output.info.nbytes > self._budget for other in (link, *later))
 
     def plan(self, links: list[_Link]) -> tuple[float, int]:
-        """The cycles that running these layers as one adds to their arithmetic, and its rows per strip."""
+        """The cycles that running these layers as one adds to evenly shared arithmetic, and its rows per strip."""
         last, bands = links[-1], self._bands(links)
         cycles = self._spill_cycles(last.layer.output) + (_CYCLES_PER_MEETING if bands > 1 else 0)
+        cycles += sum(link.cycles for link in links) * (1 / bands - 1 / self._threads)
         if len(links) == 1:
             return cycles, last.rows
         # Going backwards: the rows of each tensor that are kept between strips, and computed by two bands.
