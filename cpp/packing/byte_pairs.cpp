@@ -96,7 +96,8 @@ class PanelPacker {
 
   void choose_order() {
     for (size_t run = 0; run < order_.size(); run += run_bytes_) {
-      for (size_t k = 0; k < run_bytes_; k += kHalfChunk) choose_pairs(run + k, run + lesser(run_bytes_, k + kHalfChunk));
+      for (size_t k = 0; k < run_bytes_; k += kHalfChunk)
+        choose_pairs(run + k, run + lesser(run_bytes_, k + kHalfChunk));
     }
   }
 
@@ -167,10 +168,9 @@ class PanelPacker {
     for (const Unit& unit : units_) {
       const auto& c = unit.columns;
       const Waiting own{&unit, Load(c[0]) + Load(c[1]), Load(c[2]) + Load(c[3])};
-      const auto partner =
-          std::find_if(waiting.end() - lesser(kCandidates, waiting.size()), waiting.end(), [&](const Waiting& other) {
-            return (own.first + other.first).fits() && (own.second + other.second).fits();
-          });
+      const auto partner = std::find_if(
+          waiting.end() - lesser(kCandidates, waiting.size()), waiting.end(),
+          [&](const Waiting& other) { return (own.first + other.first).fits() && (own.second + other.second).fits(); });
       if (partner == waiting.end()) {
         waiting.push_back(own);
         continue;
