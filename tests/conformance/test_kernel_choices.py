@@ -103,3 +103,18 @@ def test_narrow_depthwise_with_a_residual_and_slopes(fast_engine, channels, kern
     network.add_output("y", network.add(layers.ElementwiseBinary("prelu"), y, bias))
     assert len(load_network(network, fast_engine).workloads) == 1
     assert_matches_reference(network, fast_engine)
+
+
+@pytest.mark.parametrize("kind", ["int8", "uint8"])
+@pytest.mark.parametrize("gate_is_output", [False, True])
+def test_a_gated_activation_is_one_table(fast_engine, kind, gate_is_output):
+    network = ulna.Network()
+    x = network.add_input("x", TensorInfo([3, 300], kind, Quantization(0.05, 20)))
+    gate = network.add(layers.Activation("sigmoid"), x, quantization=Quantization(1 / 256, int(np.iinfo(kind).min)))
+    silu = network.add(layers.ElementwiseBinary("mul"), x, gate, quantization=Quantization(0.03, 11))
+    network.add_output("y", network.add(layers.Activation("tanh"), silu, quantization=Quantization(1 / 120, 60)))
+    if gate_is_output:
+        network.add_output("gate", gate)
+    kernels = [workload.kernel for workload in load_network(network, fast_engine).workloads]
+    assert kernels == (["table", "binary", "table"] if gate_is_output else ["table"])
+    assert_matches_reference(network, fast_engine)

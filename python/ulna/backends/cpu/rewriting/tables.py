@@ -1,14 +1,14 @@
-"""Turns each run of functions of one 8-bit value into one table, or into nothing where they cancel."""
+"""Turns layers that together are a function of one 8-bit value into one table, or into nothing where they cancel."""
 
 import numpy as np
 
 from ulna.backends.cpu.rewriting.editing import only_reader, own_layers, substitute
+from ulna.backends.cpu.subprogram import BACKEND_ID
 from ulna.backends.cpu.tuned.elementwise import Table, is_table
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Descriptor, ElementwiseBinary, Quantize, Reinterpret
 from ulna.layers.numerics import every_value
-from ulna.tensor import Array
 
 
 def _argument(layer: Layer) -> Tensor | None:
@@ -24,24 +24,42 @@ def _argument(layer: Layer) -> Tensor | None:
     return computed[0] if is_table(layer.descriptor, computed[0].info, y.info) else None
 
 
-def _apply(layer: Layer, values: Array) -> Array:
-    arrays = [x.value.reshape(()) if x.is_constant else values for x in layer.inputs]
-    inputs = [x.info.with_shape(array.shape) for x, array in zip(layer.inputs, arrays)]
-    return layer.descriptor.run(arrays, inputs, [layer.output.info.with_shape(values.shape)])[0]
+def _replace(network: Builder, x: Tensor, layers: list[Layer]) -> None:
+    """Each of `layers` reads only `x`, constants and those before it."""
+    values = {x: every_value(x.info)}
+    for layer in layers:
+        arrays = [a.value.reshape(()) if a.is_constant else values[a] for a in layer.inputs]
+        inputs = [a.info.with_shape(array.shape) for a, array in zip(layer.inputs, arrays)]
+        values[layer.output] = layer.descriptor.run(arrays, inputs, [layer.output.info.with_shape((256,))])[0]
+    y = layers[-1].output
+    is_identity = np.array_equal(values[y].view(np.uint8), np.arange(256))
+    merged = Reinterpret(y.dtype, y.quantization) if is_identity else Table(values[y].tobytes(), y.info)
+    substitute(network, y, network.add(merged, x))
+
+
+def _branch(network: Builder, y: Tensor) -> tuple[Tensor, list[Layer]]:
+    """The layers that make `y`, for its one reader, as a function of an earlier tensor."""
+    layers: list[Layer] = []
+    while (layer := y.producer) and layer.backend == BACKEND_ID and only_reader(network, y) and (x := _argument(layer)):
+        layers.append(layer)
+        y = x
+    return y, layers[::-1]
 
 
 def merge_tables(network: Builder) -> None:
+    # Such as SiLU, which is written as x times its sigmoid.
+    for layer, _ in own_layers(network, ElementwiseBinary):
+        tensors = *layer.inputs, layer.output
+        if all(x.quantization and x.dtype.itemsize == 1 and not x.is_constant for x in tensors):
+            (x, left), (other, right) = (_branch(network, operand) for operand in layer.inputs)
+            if x is other:
+                _replace(network, x, [*left, *right, layer])
+
     for layer, descriptor in own_layers(network, Descriptor):
-        if isinstance(descriptor, Table) or (x := _argument(layer)) is None:
+        if (argument := _argument(layer)) is None:
             continue
         run = [layer]
         while (reader := only_reader(network, run[-1].output)) and _argument(reader):
             run.append(reader)
-        if len(run) == 1 and not isinstance(descriptor, Quantize | ElementwiseBinary):
-            continue
-        y, values = run[-1].output, every_value(x.info)
-        for member in run:
-            values = _apply(member, values)
-        is_identity = np.array_equal(values.view(np.uint8), np.arange(256))
-        merged = Reinterpret(y.dtype, y.quantization) if is_identity else Table(values.tobytes(), y.info)
-        substitute(network, y, network.add(merged, x))
+        if len(run) > 1 or isinstance(descriptor, Quantize | ElementwiseBinary):
+            _replace(network, argument, run)
