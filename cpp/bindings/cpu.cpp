@@ -103,6 +103,14 @@ void bind(py::module_& module) {
                           kernels_for<PairedGemmKernels>(supported_isa(isa)).multiply != nullptr);
   });
 
+  module.def("pretend_thread_rates", [](const py::list& rates) {
+    require(1 <= rates.size() && rates.size() <= kMaxThreads, "the number of threads is out of range");
+    Crew crew(rates.size());
+    Pace& pace = crew.team().pace();
+    for (size_t part = 0; part < rates.size(); ++part) pace.report(part, rates[part].cast<float>());
+    for (int timing = 0; timing < 100; ++timing) pace.learn(rates.size());
+  });
+
   py::class_<Step, std::shared_ptr<Step>>(module, "Step")
       .def(py::init([](const std::string& name, const std::string& isa, size_t threads, const py::dict& values) {
         return make_step(name, arguments(supported_isa(isa), threads, values));

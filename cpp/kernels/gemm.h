@@ -50,6 +50,8 @@ struct Gemm {
   const std::byte* upcoming;
   // Each tile fetches the next one's 32-bit outputs. A panel's lie too far apart for the CPU to do that unasked.
   bool fetches_tiles;
+  // Small tiles add in the same order as large ones, so that a float's rounding does not depend on its tile.
+  bool sums_in_order;
 };
 
 using GemmKernel = void (*)(const Gemm&, Range panels);

@@ -94,18 +94,20 @@ __attribute__((noinline)) void multiply_tiles(const Gemm& gemm, const Panel& pan
       accumulate_pairs(sums[0], inputs, weights, offset, gemm.depth / 2);
       if (gemm.depth % 2) accumulate(sums[0], last[-1]);
     } else if constexpr (kChains > 1) {
-      ULNA_UNROLL
-      for (size_t i = kPixels * kVectors; i < kChains * kPixels * kVectors; ++i) {
-        sums[i / (kPixels * kVectors)][i / kVectors % kPixels][i % kVectors] = Sum{};
-      }
-      for (; offset + kChains <= last; offset += kChains) {
+      if (!gemm.sums_in_order) {
         ULNA_UNROLL
-        for (size_t chain = 0; chain < kChains; ++chain) accumulate(sums[chain], offset[chain]);
-      }
-      ULNA_UNROLL
-      for (size_t i = kPixels * kVectors; i < kChains * kPixels * kVectors; ++i) {
-        Sum& sum = sums[0][i / kVectors % kPixels][i % kVectors];
-        sum = Product::add(sum, sums[i / (kPixels * kVectors)][i / kVectors % kPixels][i % kVectors]);
+        for (size_t i = kPixels * kVectors; i < kChains * kPixels * kVectors; ++i) {
+          sums[i / (kPixels * kVectors)][i / kVectors % kPixels][i % kVectors] = Sum{};
+        }
+        for (; offset + kChains <= last; offset += kChains) {
+          ULNA_UNROLL
+          for (size_t chain = 0; chain < kChains; ++chain) accumulate(sums[chain], offset[chain]);
+        }
+        ULNA_UNROLL
+        for (size_t i = kPixels * kVectors; i < kChains * kPixels * kVectors; ++i) {
+          Sum& sum = sums[0][i / kVectors % kPixels][i % kVectors];
+          sum = Product::add(sum, sums[i / (kPixels * kVectors)][i / kVectors % kPixels][i % kVectors]);
+        }
       }
       for (; offset != last; ++offset) accumulate(sums[0], *offset);
     } else if constexpr (kUnrollsDepth && kPixels * kVectors >= 8) {

@@ -5,9 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace ulna {
+#include "runtime/pace.h"
 
-inline constexpr size_t kMaxThreads = 64;
+namespace ulna {
 
 // Worker threads that help one caller at a time. Teams belong to the process, not to a model: a run borrows the
 // most recently used idle one, whose workers are the likeliest to be awake, and overlapping runs get one each.
@@ -23,6 +23,8 @@ class Team {
 
   // Returns once all tasks are done. The caller is thread 0. `function` must not throw.
   void run(Function function, const void* closure, size_t tasks, size_t threads);
+
+  Pace& pace() { return pace_; }
 
  private:
   // Two lines, as CPUs fetch neighbouring lines in pairs.
@@ -54,6 +56,7 @@ class Team {
   alignas(kApart) size_t threads_ = 1;
   size_t owed_by_workers_ = 0;
   Team* next_idle_ = nullptr;
+  Pace pace_;
 };
 
 }  // namespace ulna

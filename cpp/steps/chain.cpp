@@ -34,32 +34,26 @@ class ChainStep : public Step {
       }
       links_.push_back(link);
       needs_finite_inputs |= rows->needs_finite_inputs;
+      cuts_anywhere_ &= rows->cuts_anywhere();
+      cycles_ += rows->cycles();
       step_scratch_ = greater(step_scratch_, round_up(rows->scratch_bytes, kCacheLine));
     }
     require(!links_.empty(), "a chain needs steps");
     const RowStep& last = *links_.back().step;
     output_bytes = last.output_bytes;
-    const size_t bands = lesser(last.rows(), a.size("bands", 1, a.threads));
-    for (size_t band = 0; band < bands; ++band) {
-      bands_.push_back(order_calls(share(last.rows(), bands, band), a.size("strip_rows", 1)));
-      place_buffers(bands_.back());
-    }
+    bands_.resize(lesser(last.rows(), a.size("bands", 1, a.threads)));
+    for (size_t index = 0; index < bands_.size(); ++index) plan_band(index, a.size("strip_rows", 1));
   }
 
   void run(Operands operands, const Context& context) const override {
-    context.parallel(bands_.size(), [=, this](size_t band, std::byte* scratch) {
-      for (const Call& call : bands_[band]) {
-        const Link& link = links_[call.link];
-        if (call.kept_bytes) std::memmove(scratch + call.kept_to, scratch + call.kept_from, call.kept_bytes);
-        std::byte* addresses[kMostStepOperands];
-        size_t count = 0;
-        for (const size_t tensor : link.reads) {
-          addresses[count] = tensor < inputs_ ? operands.get(tensor) : scratch + call.origins[count];
-          ++count;
-        }
-        addresses[count] = call.link + 1 == links_.size() ? operands.get(inputs_) : scratch + call.origins[count];
-        link.step->run_rows({addresses}, call.rows, scratch);
-      }
+    if (!cuts_anywhere_) {
+      return context.parallel(bands_.size(), [=, this](size_t index, std::byte* scratch) {
+        run_band(operands, bands_[index], 0, 0, scratch);
+      });
+    }
+    const size_t rows = links_.back().step->rows();
+    context.parallel_by_pace(rows, bands_.size(), cycles_, [=, this](const Part& part, std::byte* scratch) {
+      run_band(operands, bands_[part.index], part.begin_lean, part.end_lean, scratch);
     });
   }
 
@@ -77,6 +71,47 @@ class ChainStep : public Step {
     ptrdiff_t origins[kMostStepOperands] = {};  // where each inner operand's row 0 would be in the scratch
   };
 
+  // One thread's rows. It has calls for each lean of its beginning, which go on to its furthest end, and for each lean
+  // of its end, the rows of each link at which they are cut short.
+  struct Band {
+    std::vector<Call> calls[2 * kMostLean + 1];
+    std::vector<Range> needed[2 * kMostLean + 1];
+  };
+
+  void run_band(Operands operands, const Band& band, int begin_lean, int end_lean, std::byte* scratch) const {
+    const std::vector<Range>& needed = band.needed[kMostLean + end_lean];
+    for (const Call& call : band.calls[kMostLean + begin_lean]) {
+      const Link& link = links_[call.link];
+      const Range rows{call.rows.begin, lesser(call.rows.end, needed[call.link].end)};
+      if (call.kept_bytes) std::memmove(scratch + call.kept_to, scratch + call.kept_from, call.kept_bytes);
+      if (rows.begin >= rows.end) continue;
+      std::byte* addresses[kMostStepOperands];
+      size_t count = 0;
+      for (const size_t tensor : link.reads) {
+        addresses[count] = tensor < inputs_ ? operands.get(tensor) : scratch + call.origins[count];
+        ++count;
+      }
+      addresses[count] = call.link + 1 == links_.size() ? operands.get(inputs_) : scratch + call.origins[count];
+      link.step->run_rows({addresses}, rows, scratch);
+    }
+  }
+
+  void plan_band(size_t index, size_t strip_rows) {
+    const size_t rows = links_.back().step->rows(), bands = bands_.size();
+    const int begin_leans = cuts_anywhere_ && index > 0 ? kMostLean : 0;
+    const int end_leans = cuts_anywhere_ && index + 1 < bands ? kMostLean : 0;
+    const size_t furthest = cut(rows, bands, index + 1, end_leans);
+    // A band that is one strip when even stays one.
+    if (strip_rows * bands >= rows) strip_rows = rows;
+    Band& band = bands_[index];
+    for (int lean = -begin_leans; lean <= begin_leans; ++lean) {
+      band.calls[kMostLean + lean] = order_calls({cut(rows, bands, index, lean), furthest}, strip_rows);
+      place_buffers(band.calls[kMostLean + lean]);
+    }
+    for (int lean = -end_leans; lean <= end_leans; ++lean)
+      band.needed[kMostLean + lean] = rows_needed({0, cut(rows, bands, index + 1, lean)});
+  }
+
   // Calls visit(producer, its rows) for each inner tensor that these rows of a link read.
   template <class Visit>
   void for_each_read(size_t link, Range rows, const Visit& visit) const {
@@ -88,7 +123,8 @@ class ChainStep : public Step {
     }
   }
 
-  std::vector<Call> order_calls(Range band, size_t strip_rows) const {
+  // Of each link, for these rows of the last.
+  std::vector<Range> rows_needed(Range band) const {
     std::vector<Range> whole(links_.size(), {kMaxSize, 0});
     whole.back() = band;
     for (size_t link = links_.size(); link-- > 0;) {
@@ -96,9 +132,12 @@ class ChainStep : public Step {
         whole[producer] = {lesser(whole[producer].begin, rows.begin), greater(whole[producer].end, rows.end)};
       });
     }
+    return whole;
+  }
 
+  std::vector<Call> order_calls(Range band, size_t strip_rows) const {
     std::vector<Range> fresh;
-    for (const Range& rows : whole) fresh.push_back({rows.begin, rows.begin});
+    for (const Range& rows : rows_needed(band)) fresh.push_back({rows.begin, rows.begin});
     std::vector<Call> calls;
     while (fresh.back().end < band.end) {
       for (Range& rows : fresh) rows.begin = rows.end;
@@ -157,9 +196,10 @@ class ChainStep : public Step {
   }
 
   std::vector<std::shared_ptr<Step>> owners_;
-  size_t inputs_, step_scratch_ = 0;
+  size_t inputs_, step_scratch_ = 0, cycles_ = 0;
+  bool cuts_anywhere_ = true;
   std::vector<Link> links_;
-  std::vector<std::vector<Call>> bands_;
+  std::vector<Band> bands_;
 };
 
 const bool registered = register_step<ChainStep>("chain");

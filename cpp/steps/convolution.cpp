@@ -61,6 +61,9 @@ class ConvolutionStep : public WindowStep {
     lay_out_input(a.flag("joins_columns"));
     read_weights(a);
     choose_blocks();
+    // Summing in order slows the last few pixels of a part, which counts only if there are few others.
+    gemm_.sums_in_order = product_ == Product::kFloats && a.threads > 1 && output_pixels() > 2 * kPixelUnit * a.threads;
+    cuts_anywhere_ = !is_float || gemm_.sums_in_order;
   }
 
   // Threads share the larger of the weights and the image, so that each core's cache holds only its part.
@@ -70,8 +73,8 @@ class ConvolutionStep : public WindowStep {
         tasks > 1 && gemm_.panels.count > 1 && (weights_.count > input_bytes[0] + output_bytes[0] || rows_ < tasks);
     if (by_channels) {
       const size_t parts = lesser(tasks, gemm_.panels.count);
-      context.parallel(parts, [=, this](size_t task, std::byte* scratch) {
-        compute(operands, {0, rows_}, share(gemm_.panels.count, parts, task), scratch);
+      context.parallel_by_pace(gemm_.panels.count, parts, cycles_, [=, this](const Part& part, std::byte* scratch) {
+        compute(operands, {0, rows_}, part.items, scratch);
       });
     } else {
       RowStep::run(operands, context);

@@ -52,10 +52,9 @@ class MatMulStep : public Step {
 
   void run(Operands operands, const Context& context) const override {
     const size_t panels = count_ * panels_.count, tasks = lesser(panels, tasks_for(cycles_, context.crew.threads()));
-    context.parallel(tasks, [=, this](size_t task, std::byte* scratch) {
+    context.parallel_by_pace(panels, tasks, cycles_, [=, this](const Part& part, std::byte* scratch) {
       const FloatMode mode(FloatMode::kFlush);
-      const Range own = share(panels, tasks, task);
-      for (size_t index = own.begin; index < own.end; ++index)
+      for (size_t index = part.items.begin; index < part.items.end; ++index)
         multiply_panel(operands, index / panels_.count, index % panels_.count, scratch);
     });
   }

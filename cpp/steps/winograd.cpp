@@ -21,10 +21,20 @@ class WinogradStep : public WindowStep {
     const size_t tasks = tasks_for(cycles_, context.crew.threads());
     const bool by_channels = panels_.count >= tasks && (output_pixels() < size_ * size_ * block_tiles_ * tasks ||
                                                         weights_.count > 4 * output_bytes[0]);
-    context.parallel(tasks, [=, this](size_t task, std::byte* scratch) {
-      if (by_channels) return compute(operands, {0, rows_}, share(panels_.count, tasks, task), scratch);
-      run_rows(operands, share(rows_, tasks, task, size_), scratch);
-    });
+    if (by_channels) {
+      context.parallel_by_pace(panels_.count, tasks, cycles_, [=, this](const Part& part, std::byte* scratch) {
+        compute(operands, {0, rows_}, part.items, scratch);
+      });
+    } else if (cuts_between_tiles_) {
+      context.parallel_by_pace(
+          divide_up(rows_, size_), tasks, cycles_, [=, this](const Part& part, std::byte* scratch) {
+            run_rows(operands, {part.items.begin * size_, lesser(rows_, part.items.end * size_)}, scratch);
+          });
+    } else {
+      context.parallel(tasks, [=, this](size_t task, std::byte* scratch) {
+        run_rows(operands, share(rows_, tasks, task, size_), scratch);
+      });
+    }
   }
 
   void run_rows(Operands operands, Range rows, std::byte* scratch) const override {
@@ -75,6 +85,9 @@ class WinogradStep : public WindowStep {
     if (epilogue_.residual_channels())
       input_bytes.push_back(product(output_pixels(), epilogue_.residual_channels(), sizeof(float)));
     cycles_ = output_pixels() * weights_.count / (size_ * size_ * 8 * lanes_);
+    // A float's rounding depends on its place in a tile, and tiles start at a part's first row.
+    cuts_anywhere_ = element_bytes_ == 1;
+    cuts_between_tiles_ = a.threads > 1 && (cuts_anywhere_ || window_.batch == 1 || window_.y.output % size_ == 0);
   }
 
   // Consecutive tiles of some rows of one image.
@@ -142,6 +155,7 @@ class WinogradStep : public WindowStep {
     gemm.panels = Panels(vectors, vectors), gemm.channels = vectors * lanes_;
     gemm.bias = zeros_.data(), gemm.output_stride = gemm.channels * 4;
     gemm.prefetches = prefetches_;
+    gemm.sums_in_order = cuts_between_tiles_ && !cuts_anywhere_;
     for (size_t plane = 0; plane < planes_; ++plane, weights += plane_bytes) {
       gemm.input = reinterpret_cast<const std::byte*>(transformed + plane * input_plane_);
       gemm.weights = weights;
@@ -177,7 +191,7 @@ class WinogradStep : public WindowStep {
   Requantization requantization_{};
   std::vector<uint32_t> padding_, zeros_;
   size_t tile_units_, input_plane_, product_plane_;
-  bool prefetches_;
+  bool prefetches_, cuts_between_tiles_;
   std::vector<uint32_t> tile_offsets_, depth_offsets_;
 };
 

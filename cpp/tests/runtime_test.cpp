@@ -68,6 +68,54 @@ TEST_CASE("a stalled thread's other tasks are taken from it") {
   }
 }
 
+std::vector<size_t> part_sizes(const Pace& pace, size_t items, size_t parts) {
+  std::vector<size_t> sizes;
+  for (size_t part = 0; part < parts; ++part) {
+    sizes.push_back(cut(items, parts, part + 1, pace.lean(parts, part + 1)) -
+                    cut(items, parts, part, pace.lean(parts, part)));
+  }
+  return sizes;
+}
+
+void observe(Pace& pace, const std::vector<float>& rates, int times) {
+  for (size_t part = 0; part < rates.size(); ++part) pace.report(part, rates[part]);
+  while (times--) pace.learn(rates.size());
+}
+
+TEST_CASE("a thread that stays slower gets less, until it recovers") {
+  using Sizes = std::vector<size_t>;
+  Pace pace;
+  observe(pace, {1, 0.001f}, 1);
+  CHECK(part_sizes(pace, 100, 2) == Sizes{50, 50});
+  observe(pace, {3, 2}, 30);
+  CHECK(part_sizes(pace, 100, 2) == Sizes{60, 40});
+  CHECK(part_sizes(pace, 90, 3) == Sizes{30, 30, 30});
+  observe(pace, {1, 100}, 30);
+  CHECK(part_sizes(pace, 100, 2) == Sizes{40, 60});
+  observe(pace, {5, 5}, 30);
+  for (const float useless : {0.0f, kInfinity, kNan}) observe(pace, {useless, useless}, 30);
+  CHECK(part_sizes(pace, 100, 2) == Sizes{50, 50});
+  observe(pace, {11, 8, 11}, 30);
+  CHECK(part_sizes(pace, 90, 3) == Sizes{33, 24, 33});
+}
+
+TEST_CASE("parts by pace hold each item once, however they lean") {
+  for (const size_t threads : {1, 2, 3, 7}) {
+    Crew crew(threads);
+    const Context context{crew, nullptr, 0, nullptr, [] {}};
+    for (size_t items = 0; items < 100; ++items) {
+      std::vector<float> rates(threads);
+      for (float& rate : rates) rate = random_real(1, 3);
+      observe(crew.team().pace(), rates, 30);
+      std::vector<int> runs(items);
+      context.parallel_by_pace(items, threads, items << 16, [&](const Part& part, std::byte*) {
+        for (size_t item = part.items.begin; item < part.items.end; ++item) ++runs[item];
+      });
+      CHECK(runs == std::vector<int>(items, 1));
+    }
+  }
+}
+
 TEST_CASE("denormals are flushed only within the scope") {
   volatile float tiny = 0x1p-126f, half;
   {

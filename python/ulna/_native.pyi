@@ -6,6 +6,9 @@ def instruction_sets() -> dict[str, bool]:
     """Those that were built, from slowest to fastest, and whether this CPU can run each."""
 
 def isa_traits(isa: str) -> tuple[int, int, bool, bool, bool, bool, bool]: ...
+def pretend_thread_rates(rates: list[float]) -> None:
+    """For tests: the next run starts out sharing work as if its threads had long had these speeds."""
+
 def pack_byte_pairs(weights: Array) -> tuple[Array, Array, Array, Array, int]:
     """int16 [groups, outputs, runs, elements] as the fields of PairedWeights, in cpp/packing/byte_pairs.h."""
 
