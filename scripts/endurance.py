@@ -10,6 +10,7 @@ import signal
 import statistics
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,11 +31,10 @@ def constant(name, shape):
     return f"{sizes} {name} = ConstantOfShape<value = float[1] {{0.01}}>({name}_shape) "
 
 
-def convolutions(count, size):
+def convolutions(count, size, channels=16):
     nodes = "".join(f"c{n} = Conv<pads = [1, 1, 1, 1]>(t{n}, w) t{n + 1} = Tanh(c{n}) " for n in range(count))
-    return onnx_model(
-        [1, 16, size, size], f"{constant('w', [16, 16, 3, 3])} t0 = Identity(x) {nodes} y = Neg(t{count})"
-    )
+    weights = constant("w", [channels, channels, 3, 3])
+    return onnx_model([1, channels, size, size], f"{weights} t0 = Identity(x) {nodes} y = Neg(t{count})")
 
 
 def resident_mib():
@@ -105,10 +105,12 @@ def latency_ratios(calls):
 
 
 def special_values():
-    model = ulna.load(convolutions(4, 64), threads=1)
     values = {"ordinary inputs": 0.5, "denormal": 1e-40, "NaN": np.nan, "infinity": np.inf}
-    inputs = {name: np.full(model.inputs[0].shape, value, "f") for name, value in values.items()}
-    latency_ratios({name: lambda x=x: model.run(x) for name, x in inputs.items()})
+    for channels in (16, 64):
+        model = ulna.load(convolutions(4, 64, channels), threads=1)
+        inputs = {name: np.full(model.inputs[0].shape, value, "f") for name, value in values.items()}
+        print(f"{channels} channels", end=", ")
+        latency_ratios({name: partial(model.run, x) for name, x in inputs.items()})
 
 
 def threads():

@@ -2,10 +2,15 @@
 // channels, instead of 9 * size^2. The products are one matrix product for each plane of the transformed tiles.
 #include "kernels/winograd.h"
 
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
 #include "kernels/gemm.h"
 #include "kernels/traits.h"
 #include "runtime/float_mode.h"
 #include "steps/elementwise.h"
+#include "steps/non_finite.h"
 #include "steps/window_step.h"
 
 namespace ulna {
@@ -21,24 +26,27 @@ class WinogradStep : public WindowStep {
     const size_t tasks = tasks_for(cycles_, context.crew.threads());
     const bool by_channels = panels_.count >= tasks && (output_pixels() < size_ * size_ * block_tiles_ * tasks ||
                                                         weights_.count > 4 * output_bytes[0]);
+    const Finiteness* const kinds = non_finite_ ? classify_input(operands, context, tasks) : nullptr;
+    const Range all_panels{0, panels_.count};
     if (by_channels) {
       context.parallel_by_pace(panels_.count, tasks, cycles_, [=, this](const Part& part, std::byte* scratch) {
-        compute(operands, {0, rows_}, part.items, scratch);
+        compute(operands, kinds, {0, rows_}, part.items, scratch);
       });
     } else if (cuts_between_tiles_) {
       context.parallel_by_pace(
           divide_up(rows_, size_), tasks, cycles_, [=, this](const Part& part, std::byte* scratch) {
-            run_rows(operands, {part.items.begin * size_, lesser(rows_, part.items.end * size_)}, scratch);
+            compute(operands, kinds, {part.items.begin * size_, lesser(rows_, part.items.end * size_)}, all_panels,
+                    scratch);
           });
     } else {
       context.parallel(tasks, [=, this](size_t task, std::byte* scratch) {
-        run_rows(operands, share(rows_, tasks, task, size_), scratch);
+        compute(operands, kinds, share(rows_, tasks, task, size_), all_panels, scratch);
       });
     }
   }
 
   void run_rows(Operands operands, Range rows, std::byte* scratch) const override {
-    compute(operands, rows, {0, panels_.count}, scratch);
+    compute(operands, nullptr, rows, {0, panels_.count}, scratch);
   }
 
  private:
@@ -65,7 +73,7 @@ class WinogradStep : public WindowStep {
     const WinogradKernels& kernels = kernels_for<WinogradKernels>(a.isa);
     const WinogradTransforms* by_kind[] = {kernels.floats, kernels.unsigned_bytes, kernels.signed_bytes};
     transforms_ = by_kind[kind][size_ / 4];
-    needs_finite_inputs = element_bytes_ == sizeof(float);
+    needs_finite_inputs = element_bytes_ == sizeof(float) && !a.has("weight_signs");
     if (element_bytes_ == 1) {
       require(!a.has("epilogue"), "only floats have an epilogue");
       scales_ = a.array<float>("scales", round_up(outputs_, lanes_));
@@ -80,6 +88,13 @@ class WinogradStep : public WindowStep {
     const auto plane_stride = [&](size_t units) { return (divide_up(block_tiles_ * units, 16) | 1) * 16; };
     input_plane_ = plane_stride(tile_units_), product_plane_ = plane_stride(zeros_.size());
     scratch_bytes = planes_ * (input_plane_ + product_plane_) * 4;
+    if (a.has("weight_signs")) {
+      require(element_bytes_ == sizeof(float), "only floats can be NaN or infinite");
+      non_finite_.emplace(a, window_, outputs_);
+      zero_weights_.resize(round_up(outputs_, lanes_));
+      scratch_bytes = greater(scratch_bytes, zero_weights_.size() * sizeof(float));
+      shared_bytes = input_bytes[0] / pixel_bytes_;
+    }
     output_bytes = {product(output_pixels(), outputs_, element_bytes_)};
     if (followers_.has_residual()) input_bytes.push_back(output_bytes[0]);
     if (epilogue_.residual_channels())
@@ -94,27 +109,65 @@ class WinogradStep : public WindowStep {
   struct Block {
     size_t image;
     Range rows, tiles;
+    const Finiteness* kinds;  // of the image's pixels; null if all are taken to be finite
   };
 
-  void compute(Operands operands, Range rows, Range panels, std::byte* scratch) const {
+  const Finiteness* classify_input(Operands operands, const Context& context, size_t tasks) const {
+    auto* const kinds = reinterpret_cast<Finiteness*>(context.shared);
+    context.parallel(tasks, [=, this](size_t task, std::byte*) {
+      non_finite_->classify(operands.get<float>(0), share(input_bytes[0] / pixel_bytes_, tasks, task), kinds);
+    });
+    return kinds;
+  }
+
+  Range channels_of(Range panels) const {
+    return {panels_.first_vector(panels.begin) * lanes_, lesser(outputs_, panels_.first_vector(panels.end) * lanes_)};
+  }
+
+  void compute(Operands operands, const Finiteness* kinds, Range rows, Range panels, std::byte* scratch) const {
     const FloatMode mode(FloatMode::kFlush);
     uint32_t *transformed = reinterpret_cast<uint32_t*>(scratch), *products = transformed + planes_ * input_plane_;
     for_each_image(rows, [&](size_t image, Range own) {
       const size_t tiles = divide_up(own.size(), size_) * divide_up(window_.x.output, size_);
+      Block block{image, own, {}, kinds ? kinds + image * window_.y.input * window_.x.input : nullptr};
       for (size_t first = 0; first < tiles; first += block_tiles_) {
-        const Block block{image, own, {first, lesser(tiles, first + block_tiles_)}};
+        block.tiles = {first, lesser(tiles, first + block_tiles_)};
         transform_input(operands, block, transformed);
         for (size_t panel = panels.begin; panel < panels.end; ++panel) {
           multiply(block.tiles.size(), panel, transformed, products);
           transform_output(operands, block, panel, products);
         }
       }
+      if (kinds) write_non_finite(operands, block, panels, reinterpret_cast<float*>(scratch));
     });
     if (!followers_.any()) return;
-    const Range channels{panels_.first_vector(panels.begin) * lanes_,
-                         lesser(outputs_, panels_.first_vector(panels.end) * lanes_)};
     const Range pixels{rows.begin * window_.x.output, rows.end * window_.x.output};
-    followers_.apply(operands.get(input_bytes.size()), operands.get(1), pixels, outputs_, channels);
+    followers_.apply(operands.get(input_bytes.size()), operands.get(1), pixels, outputs_, channels_of(panels));
+  }
+
+  // Rewrites those outputs in the block's rows whose windows hold NaN or infinity.
+  void write_non_finite(Operands operands, const Block& block, Range panels, float* sums) const {
+    const auto* image = reinterpret_cast<const float*>(operands.get(0) + block.image * image_bytes());
+    const Range channels = channels_of(panels);
+    // A product of zeros, with the sums as its bias, applies the epilogue to them.
+    Gemm gemm{};
+    gemm.input = gemm.weights = reinterpret_cast<const std::byte*>(zero_weights_.data());
+    gemm.pixel_offsets = tile_offsets_.data(), gemm.pixels = 1;
+    gemm.depth_offsets = depth_offsets_.data(), gemm.depth = 1;
+    gemm.panels = panels_, gemm.channels = outputs_, gemm.bias = sums;
+    for (size_t row = block.rows.begin; row < block.rows.end; ++row) {
+      for (size_t column = 0; column < window_.x.output; ++column) {
+        const size_t pixel = (block.image * window_.y.output + row) * window_.x.output + column;
+        float* const output = operands.get<float>(input_bytes.size()) + pixel * outputs_;
+        const Finiteness kind = non_finite_->of_window(block.kinds, row, column);
+        if (kind == Finiteness::kNan) std::fill(output + channels.begin, output + channels.end, NAN);
+        if (kind != Finiteness::kInfinite) continue;
+        non_finite_->sum_infinities(block.kinds, image, row, column, channels,
+                                    reinterpret_cast<const float*>(bias_.data()), sums);
+        gemm.output = reinterpret_cast<std::byte*>(output), gemm.epilogue = epilogue_.at(operands, pixel);
+        multiply_(gemm, panels);
+      }
+    }
   }
 
   // Calls body(index in the block, first output row, first output column).
@@ -139,6 +192,13 @@ class WinogradStep : public WindowStep {
       for (size_t row = y.start(top), r = 0; r < span; ++r, ++row) {
         for (size_t column = x.start(left), c = 0; c < span; ++c, ++column) {
           *next++ = row < rows && column < x.input ? image + (row * x.input + column) * pixel_bytes_ : padding;
+        }
+      }
+      for (size_t r = 0; block.kinds && r < span; ++r) {
+        const size_t first = (y.start(top) + r) * x.input + x.start(left);
+        for (size_t c = 0; c < span; ++c) {
+          const std::byte*& pixel = pixels[r * span + c];
+          if (pixel != padding && block.kinds[first + c] != Finiteness::kFinite) pixel = padding;
         }
       }
       transforms_.input(pixels, window_.channels, transformed + index * tile_units_, input_plane_);
@@ -189,7 +249,8 @@ class WinogradStep : public WindowStep {
   Constant<std::byte> weights_, bias_;
   Constant<float> scales_;
   Requantization requantization_{};
-  std::vector<uint32_t> padding_, zeros_;
+  std::optional<NonFinite> non_finite_;
+  std::vector<uint32_t> padding_, zeros_, zero_weights_;
   size_t tile_units_, input_plane_, product_plane_;
   bool prefetches_, cuts_between_tiles_;
   std::vector<uint32_t> tile_offsets_, depth_offsets_;

@@ -2,13 +2,14 @@
 
 from contextlib import nullcontext
 from random import Random
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from conformance import cases
 from conformance.draft import QUANTIZED, Draft
-from harness import REFERENCE, load_network, one_layer
+from harness import REFERENCE, assert_same, load_network, one_layer, random_inputs
 from ulna import Network, Profiler, Quantization, TensorInfo, layers
 from ulna.layers import ActivationFunction, Rounding
 
@@ -114,6 +115,33 @@ def test_kernels_that_compute_pixels_together_keep_them_apart(fast_engine, layer
     spoilt = finite.copy()
     spoilt[-1, 30, 30, 0] = spoilt[-1, -1, -1, -1] = value
     assert_agrees(network, fast_engine, [finite, spoilt, finite], atol=1e-5)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("ending", ["none", "clamp", "residual", "residual after clamp", "tanh"])
+@pytest.mark.parametrize(("shape", "outputs"), [((2, 45, 38, 24), 29), ((1, 9, 10, 70), 131)], ids=str)
+def test_winograd_sums_infinities_by_their_signs(fast_engine, shape, outputs, ending, threads):
+    rng = np.random.default_rng(0)
+    weights = rng.uniform(-0.1, 0.1, (outputs, 3, 3, shape[3])).astype("f")
+    weights[rng.random(weights.shape) < 0.05] = 0
+    network = Network()
+    constants = map(network.add_constant, (weights, rng.uniform(-1, 1, outputs).astype("f")))
+    convolution = layers.Convolution(padding=SAME, **({"clamp": layers.RELU6} if "clamp" in ending else {}))
+    y = network.add(convolution, network.add_input("x0", TensorInfo(shape)), *constants)
+    if "residual" in ending:
+        y = network.add(layers.ElementwiseBinary("add"), y, network.add_input("x1", y.info))
+    network.add_output("y", network.add(layers.Activation(ActivationFunction.TANH), y) if ending == "tanh" else y)
+    with mock.patch("ulna.backends.machine.usable_cores", return_value=threads):
+        loaded = load_network(network, fast_engine, threads=threads)
+    assert any("winograd" in workload.kernel for workload in loaded.workloads)
+
+    for density in (0.001, 0.01, 1):
+        feed = random_inputs(network)
+        spoilt = rng.random(shape) < density
+        feed["x0"][spoilt] = rng.choice([np.inf, -np.inf], spoilt.sum())
+        feed["x0"][0, 4, 0, 5] = np.nan
+        expected = load_network(network, REFERENCE, fuse=False).run(feed)["y"]
+        assert_same(loaded.run(feed)["y"], expected)
 
 
 @pytest.mark.parametrize("how", ["profiled", "debugged"])

@@ -41,6 +41,8 @@ _COST_OF_A_WEIGHT_VECTOR = 8
 _LEAST_GAIN = 1.15
 # With fewer inputs, writing the output is the main cost, and a direct convolution can join a chain.
 _LEAST_CHANNELS = 8
+# With fewer pairs of channels, a direct convolution costs less than working out where NaN and infinity go.
+_LEAST_NON_FINITE_PAIRS = 24 * 24
 
 _LEAST_BLOCK_TILES, _MOST_BLOCK_TILES = 24, 48
 
@@ -62,7 +64,9 @@ def winograd_recipe(layer: Convolution, site: Site, ending: Ending) -> Recipe | 
         return None
     if x.shape[3] < _LEAST_CHANNELS:
         return None
-    if not x.quantization and (layer.exact or not site.context.assumes_finite):
+    if not x.quantization and layer.exact:
+        return None
+    if not x.quantization and not site.context.assumes_finite and x.shape[3] * y.shape[3] < _LEAST_NON_FINITE_PAIRS:
         return None
     traits = isa_traits(site.context.isa)
     if x.quantization and (traits.has_dot_bytes or x.dtype.itemsize > 1 or y.dtype.itemsize > 1):
@@ -96,6 +100,7 @@ def winograd_recipe(layer: Convolution, site: Site, ending: Ending) -> Recipe | 
             **window_arguments(window, x.shape, y.shape),
             **packed,
             **ending.arguments(traits.lanes),
+            "weight_signs": None if x.quantization or site.context.assumes_finite else _weight_signs(site),
             "tile": size,
             "outputs": outputs,
             "block_tiles": fitting if blocks > 2 else -(-tiles(size) // blocks),
@@ -134,6 +139,14 @@ def _pack_floats(layer: Convolution, site: Site, size: int, traits: IsaTraits) -
         "weights": _transformed(float_constant(site, 1), size, traits),
         "bias": padded(float_constant(site, 2, site.outputs[0].shape[3]), traits.lanes).copy(),
     }
+
+
+def _weight_signs(site: Site) -> Array:
+    """As cpp/steps/non_finite.h has them."""
+    weights = padded(float_constant(site, 1), 64, axis=0)
+    by_word = weights.reshape(len(weights) // 64, 64, -1).swapaxes(1, 2)
+    bits = np.stack([~(by_word < 0), ~(by_word > 0)], axis=2)
+    return np.packbits(bits, bitorder="little").view(np.uint64)
 
 
 def _pack_integers(layer: Convolution, site: Site, size: int, traits: IsaTraits) -> dict[str, Any]:
