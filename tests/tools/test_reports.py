@@ -39,6 +39,19 @@ def test_inspect():
     assert not report.problems
 
 
+@pytest.mark.parametrize("batch", [1, 8])
+def test_inspect_counts_what_fused_steps_hold(batch):
+    weights = np.random.default_rng(0).uniform(-1, 1, (4, 8, 1, 1, 8)).astype(np.float32)
+    graph = Graph()
+    x = graph.input("x", TensorInfo((batch, 512, 512, 8)))
+    for index, w in enumerate(weights):
+        x = graph.add("CONV_2D", x, w, np.full(8, index + 1, np.float32), name=f"y{index}", stride_h=1, stride_w=1)
+    report = tools.inspect(write(graph.returning(x)), ["CpuAcc"])
+    assert len(report.steps) < len(weights)
+    assert report.constant_bytes == weights.nbytes + 4 * 8 * 4
+    assert report.scratch_bytes >= 512 * 8 * 4
+
+
 def test_inspect_describes_models_that_cannot_run():
     graph = Graph()
     tflite = write(graph.returning(graph.add("Mystery", graph.input("x", TensorInfo((1, 4))), name="y", custom=b"")))

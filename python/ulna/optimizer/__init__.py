@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ulna.backends import Backend, LoadContext
 from ulna.errors import require
 from ulna.graph.builder import Builder
+from ulna.graph.control_flow import If, While
 from ulna.graph.copy_results import copy_results
 from ulna.graph.network import Network
 from ulna.optimizer.passes import simplify
@@ -20,6 +21,8 @@ class OptimizedNetwork:
     placement: Sequence[Placement]
     backends: dict[str, Backend]
     context: LoadContext
+    #: Of those same layers, since a fused step may keep its constants to itself.
+    constant_bytes: int
 
 
 def optimize(
@@ -46,7 +49,15 @@ def optimize_in_context(
     copy_results(builder)
     placement = place(builder, backends)
     used = {backend.id: backend for backend in backends if any(p.backend == backend.id for p in placement)}
+    constant_bytes = _constant_bytes(builder)
     if fuse:
         for backend in used.values():
             backend.rewrite(builder, context)
-    return OptimizedNetwork(builder, placement, used, context)
+    return OptimizedNetwork(builder, placement, used, context, constant_bytes)
+
+
+def _constant_bytes(network: Network) -> int:
+    members = network.layers
+    own = sum(x.info.nbytes for x in {x for layer in members for x in layer.inputs if x.is_constant})
+    fields = (x for layer in members if type(layer.descriptor) in (If, While) for x in vars(layer.descriptor).values())
+    return own + sum(_constant_bytes(inner) for inner in fields if isinstance(inner, Network))

@@ -77,7 +77,7 @@ class LoadedNetwork:
         if not isinstance(optimized, OptimizedNetwork):
             raise InvalidArgumentError(f"expected the result of ulna.optimize, found {type(optimized).__name__}")
         network, backends = optimized.network, optimized.backends
-        self.placement = optimized.placement
+        self.placement, self._constant_bytes = optimized.placement, optimized.constant_bytes
         self.inputs = {name: x.info for name, x in network.inputs.items()}
         self.outputs = {name: y.info for name, y in network.outputs.items()}
         self.memory_plan = plan_memory(network, lambda layer: _may_elide(layer, backends))
@@ -93,7 +93,8 @@ class LoadedNetwork:
         self._idle_memories = [first]
         self.workloads = self._create_workloads(optimized, first._slots)
         scratch = (workload.get_memory_requirements() for workload in self.workloads)
-        limits.MEMORY.check("the network", needed + max((memory.size for memory in scratch if memory), default=0))
+        self._scratch_bytes = max((memory.size for memory in scratch if memory), default=0)
+        limits.MEMORY.check("the network", needed + self._scratch_bytes)
         self._parts: list[Program | Workload] = []
         pairs = zip(self.memory_plan.layers, self.workloads)
         for backend_id, run in itertools.groupby(pairs, lambda pair: pair[0].backend):

@@ -13,7 +13,7 @@ from ulna.optimizer.placement import DEFAULT_BACKENDS, Placement, resolve_backen
 from ulna.tensor import Shape
 from ulna.tools.feeding import input_shapes, random_inputs
 from ulna.tools.outline import outline
-from ulna.tools.steps import Step, blocks_of, planned, steps_of
+from ulna.tools.steps import Step, blocks_of, steps_of
 
 
 @dataclass
@@ -34,6 +34,8 @@ class Inspection:
     #: Before any backend packs them.
     constant_bytes: int = 0
     arena_bytes: int = 0
+    #: The most that one step needs for itself, which includes the tensors inside a chain or a sliced batch.
+    scratch_bytes: int = 0
     memory_plan: list[Block] = field(default_factory=list)
     #: If input values choose a branch or a shape, and made-up ones failed: how. The steps then stop at that choice.
     undecided: str | None = None
@@ -78,8 +80,8 @@ def inspect(
     ]
     report.steps, report.memory_plan = steps_of(networks), blocks_of(networks)
     report.multiply_adds = sum(step.multiply_adds for step in report.steps)
-    constants = {x for layer, _ in planned(networks) for x in layer.inputs if x.is_constant}
-    report.constant_bytes = sum(x.info.nbytes for x in constants)
+    report.constant_bytes = sum(network._constant_bytes for network in networks)
+    report.scratch_bytes = sum(network._scratch_bytes for network in networks)
     report.arena_bytes = sum(network.memory_plan.arena_size for network in networks)
     return report
 

@@ -56,7 +56,8 @@ def _inspection(report: Inspection) -> View:
         facts += describe_placement(report.placement)
         facts.append(
             f"{len(report.steps)} steps after fusion, {report.multiply_adds:,} multiply-adds, "
-            f"{size(report.constant_bytes)} of constants, {size(report.arena_bytes)} of working memory"
+            f"{size(report.constant_bytes)} of constants, "
+            f"{size(report.arena_bytes + report.scratch_bytes)} of working memory"
         )
         if any(spec.shape != report.shapes[spec.name] for spec in report.inputs):
             facts.append("These figures are for " + ", ".join(f"{n} = {list(s)}" for n, s in report.shapes.items()))
