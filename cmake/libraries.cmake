@@ -50,7 +50,22 @@ if(ULNA_PYTHON)
   set(PYBIND11_FINDPYTHON ON)
   find_package(pybind11 CONFIG REQUIRED)
   file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp cpp/opencl/*.cpp)
-  pybind11_add_module(_native NO_EXTRAS ${binding_sources})
+  # A development build holds none, since its Python files change. Tracebacks' columns would be a third of the size.
+  if(NOT ULNA_DEVELOPMENT)
+    set(package ${PROJECT_SOURCE_DIR}/python/ulna)
+    file(GLOB_RECURSE modules CONFIGURE_DEPENDS ${package}/*.py)
+  endif()
+  set(interpreter ${Python_EXECUTABLE})
+  if(NOT interpreter) # as in a cross build
+    set(interpreter python3)
+  endif()
+  add_custom_command(
+    OUTPUT bytecode.cpp
+    COMMAND ${interpreter} -X no_debug_ranges ${PROJECT_SOURCE_DIR}/cmake/bytecode.py bytecode.cpp ${package}
+    DEPENDS cmake/bytecode.py ${modules}
+    VERBATIM)
+  set_source_files_properties(${PROJECT_BINARY_DIR}/bytecode.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  pybind11_add_module(_native NO_EXTRAS ${binding_sources} ${PROJECT_BINARY_DIR}/bytecode.cpp)
   target_compile_definitions(_native PRIVATE ULNA_DEVELOPMENT=$<BOOL:${ULNA_DEVELOPMENT}>)
   target_link_libraries(_native PRIVATE ${engine})
   set_target_properties(_native PROPERTIES INSTALL_RPATH ${origin}/lib UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -15,5 +15,6 @@ void bind_opencl(py::module_& module);
 void bind_program(py::module_& module);
 void bind_records(py::module_& module);
 void bind_session(py::module_& module);
+void bind_walks(py::module_& module);
 
 }  // namespace ulna

@@ -15,6 +15,14 @@ std::shared_ptr<const T> held(T value) {
   });
 }
 
+// Counts a level of a walk against Python's recursion limit.
+struct Descent {
+  Descent() {
+    if (Py_EnterRecursiveCall("")) throw py::error_already_set();
+  }
+  ~Descent() { Py_LeaveRecursiveCall(); }
+};
+
 // Of a contiguous buffer that the caller keeps alive and unchanged.
 Bytes to_bytes(py::handle buffer);
 // Text from a file need not be UTF-8.
@@ -22,7 +30,7 @@ py::str to_str(std::string_view text);
 
 Constant<std::byte> to_writable(py::handle array);
 Target to_target(py::handle target);
-// It lasts no longer than `encoded`, an Encoded of python/ulna/plans/encoding.py.
+// It lasts no longer than `encoded`, an Encoded of python/ulna/plans/variants.py.
 Encoded to_encoded(py::handle encoded);
 
 }  // namespace ulna

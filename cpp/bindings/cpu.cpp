@@ -55,11 +55,20 @@ bool narrow_floats(const py::array& floats, const py::array& target, bool to_bfl
                 reinterpret_cast<uint16_t*>(address_of(target)));
 }
 
+void widen_floats(py::handle halves, py::handle target) {
+  const Bytes source = to_bytes(halves);
+  require(has_flags(halves, kPlainLayout) && to_writable(target).count == 2 * source.size(),
+          "the target does not fit the floats");
+  widen_float16({reinterpret_cast<const uint16_t*>(source.data()), source.size() / 2},
+                reinterpret_cast<uint32_t*>(address_of(target)));
+}
+
 }  // namespace
 
 void bind_cpu(py::module_& module) {
   module.def("pack_byte_pairs", pack_groups);
   module.def("narrow_floats", narrow_floats);
+  module.def("widen_floats", widen_floats);
   module.def("transpose_matrices", transpose_matrices);
 
   module.def("instruction_sets", [] {

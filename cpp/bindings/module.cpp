@@ -1,3 +1,4 @@
+#include "bindings/bytecode.h"
 #include "bindings/conversions.h"
 
 static void raise_in_python(const char* type, const char* message) {
@@ -22,6 +23,7 @@ PYBIND11_MODULE(_native, module) {
       raise_in_python("BackendError", "out of memory");
     }
   });
+  module.attr("BYTECODE") = pybind11::memoryview::from_memory(ulna::kBytecode);
   ulna::import_numpy();
   ulna::bind_compiled_file(module);
   ulna::bind_cpu(module);
@@ -29,6 +31,7 @@ PYBIND11_MODULE(_native, module) {
   ulna::bind_program(module);
   ulna::bind_records(module);
   ulna::bind_session(module);
+  ulna::bind_walks(module);
   // Most processes never want these classes, and each takes as long to bind as a small model takes to run.
   module.def("bind_opencl", [self = pybind11::handle(module)] {
     auto whole = pybind11::reinterpret_borrow<pybind11::module_>(self);

@@ -1,8 +1,74 @@
-// Python's records from the tables that python/ulna/plans/encoding.py writes.
+// Python's records to and from the tables that plans/decoder.h reads.
+#include <bit>
+
 #include "bindings/conversions.h"
 
 namespace ulna {
 namespace {
+
+// A value is a tag, a 64-bit number and then what it holds.
+class RecordWriter {
+ public:
+  // `other` gives the bytes for a value that is of none of Python's own types.
+  explicit RecordWriter(py::handle other) : other_(other) {}
+
+  void write(py::handle value) {
+    PyObject* const object = value.ptr();
+    if (value.is_none()) {
+      put(Decoder::kAbsent, 0);
+    } else if (PyLong_Check(object)) {
+      const int64_t number = PyLong_AsLongLong(object);
+      if (number == -1 && PyErr_Occurred()) throw py::error_already_set();
+      put(PyBool_Check(object) ? Decoder::kFlag : Decoder::kInteger, number);
+    } else if (PyFloat_Check(object)) {
+      put(Decoder::kReal, std::bit_cast<int64_t>(PyFloat_AsDouble(object)));
+    } else if (PyUnicode_Check(object)) {
+      put_text(value);
+    } else if (PyBytes_Check(object) || PyMemoryView_Check(object)) {
+      put_sized(Decoder::kBytes, value);
+    } else if (PyDict_CheckExact(object) || PyList_CheckExact(object) || PyTuple_Check(object)) {
+      write_members(value);
+    } else {
+      table_ += std::string_view(py::bytes(other_(value)));
+    }
+  }
+
+  py::bytes table() const { return table_; }
+
+ private:
+  void write_members(py::handle value) {
+    const Descent descent;
+    if (PyDict_CheckExact(value.ptr())) {
+      put(Decoder::kDict, py::len(value));
+      for (const auto [key, item] : py::reinterpret_borrow<py::dict>(value)) write(key), write(item);
+      return;
+    }
+    const bool is_record = !PyList_CheckExact(value.ptr()) && !PyTuple_CheckExact(value.ptr());
+    put(is_record ? Decoder::kRecord : Decoder::kList, py::len(value));
+    if (is_record) put_text(py::type::handle_of(value).attr("__name__"));
+    for (const py::handle item : value) write(item);
+  }
+
+  void put(Decoder::Tag tag, int64_t number) {
+    table_ += tag;
+    table_.append(reinterpret_cast<const char*>(&number), sizeof number);
+  }
+
+  void put_sized(Decoder::Tag tag, py::handle buffer) {
+    const Bytes bytes = to_bytes(buffer);
+    put(tag, bytes.size());
+    table_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  }
+
+  void put_text(py::handle text) {
+    PyObject* const encoded = PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogatepass");
+    if (!encoded) throw py::error_already_set();
+    put_sized(Decoder::kText, py::reinterpret_steal<py::object>(encoded));
+  }
+
+  py::handle other_;
+  std::string table_;
+};
 
 class RecordReader {
  public:
@@ -76,6 +142,11 @@ class RecordReader {
 }  // namespace
 
 void bind_records(py::module_& module) {
+  module.def("encode", [](py::handle root, py::handle other) {
+    RecordWriter writer(other);
+    writer.write(root);
+    return writer.table();
+  });
   module.def("decode", [](py::handle table, const py::tuple& kinds) { return RecordReader(table, kinds).read(0); });
 }
 

@@ -216,6 +216,14 @@ py::object runner_of(const py::object& session) {
   return py::reinterpret_steal<py::object>(runner);
 }
 
+py::object output_shapes(const Binding& binding) {
+  if (binding.spec().needed) return py::none();
+  py::dict shapes;
+  for (size_t index = 0; index < binding.spec().outputs.size(); ++index)
+    shapes[to_str(binding.spec().outputs[index].name)] = py::tuple(py::cast(binding.output_shapes[index]));
+  return shapes;
+}
+
 }  // namespace
 
 void bind_session(py::module_& module) {
@@ -225,6 +233,7 @@ void bind_session(py::module_& module) {
       .def_property_readonly("registers", [](const PythonBinding& self) { return self.bound().registers; })
       .def_property_readonly("slices", [](const PythonBinding& self) { return self.binding->slices; })
       .def_property_readonly("scratch_bytes", [](const PythonBinding& self) { return self.binding->scratch_bytes; })
+      .def_property_readonly("output_shapes", [](const PythonBinding& self) { return output_shapes(*self.binding); })
       .def_property_readonly("groups",
                              [](const PythonBinding& self) {
                                py::list groups;

@@ -27,4 +27,20 @@ bool narrow_to_float16(std::span<const uint32_t> floats, uint16_t* target) {
   return true;
 }
 
+// Without branches, so that a loop over it is vectorised.
+static inline uint32_t widened(int32_t half) {
+  const int32_t magnitude = half & 0x7FFF, is_denormal = -(magnitude < 0x400), is_special = -(magnitude >= 0x7C00);
+  const int32_t normal = (magnitude << 13) + (112 << 23) + (is_special & 112 << 23);
+  const int32_t denormal = std::bit_cast<int32_t>(magnitude * 0x1p-24f);
+  return (is_denormal & denormal) | (~is_denormal & normal) | uint32_t(half ^ magnitude) << 16;
+}
+
+void widen_float16(std::span<const uint16_t> halves, uint32_t* __restrict target) {
+  constexpr size_t kRun = 16;  // At -O2, GCC vectorises only loops of a known length.
+  size_t first = 0;
+  for (; first + kRun <= halves.size(); first += kRun)
+    for (size_t i = 0; i < kRun; ++i) target[first + i] = widened(halves[first + i]);
+  for (; first < halves.size(); ++first) target[first] = widened(halves[first]);
+}
+
 }  // namespace ulna

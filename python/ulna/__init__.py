@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from ulna import _bytecode  # noqa: F401  # first, since it serves the imports below
 from ulna.core import late_names
 from ulna.errors import BackendError, Error, InvalidArgumentError, ModelError, UnsupportedError
 from ulna.model import Model, load

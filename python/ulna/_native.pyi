@@ -1,7 +1,8 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from ulna.core.machine import Target
+from ulna.graph.nodes import Layer, Tensor
 from ulna.plans.protocols import Variant
 from ulna.plans.variants import Encoded, Ready, Variants
 from ulna.tensor import Array, Buffer, DType, Shape
@@ -9,6 +10,7 @@ from ulna.tensor import Array, Buffer, DType, Shape
 _T = TypeVar("_T")
 
 BUILD_ID: str
+BYTECODE: memoryview
 IS_DEVELOPMENT_BUILD: bool
 CHAINED_STEPS: list[str]
 MOST_LINK_INPUTS: int
@@ -32,8 +34,26 @@ def pretend_thread_rates(rates: list[float]) -> None:
 def narrow_floats(floats: Array, target: Array, to_bfloat16: bool) -> bool:
     """To float16 otherwise. Returns whether that lost nothing."""
 
+def widen_floats(halves: Array, target: Array) -> None:
+    """From float16 to float32, both contiguous and aligned."""
+
+def encode(root: Any, other: Callable[[Any], bytes]) -> bytes:
+    """`other` encodes whatever is not None, a number, a string, bytes, a list, a dict or a tuple, named or not."""
+
 def decode(table: Buffer, kinds: tuple[type, ...]) -> Any:
     """For a table with no arrays or streams. Its lists become tuples, and it may hold only these kinds of record."""
+
+def instances_in(value: Any, kind: type[_T]) -> list[_T]:
+    """Those of exactly that type, among the value itself and all that its tuples and lists hold."""
+
+def holds_only(value: Any, kinds: tuple[type, ...]) -> bool:
+    """Whether it is a tuple of items of exactly those types, and of such tuples."""
+
+def replace_each(value: _T, kind: type, replacement: Callable[[Any], Any]) -> _T:
+    """A copy of tuples, lists and dicts, however nested, with the replacement for each item of exactly that type."""
+
+def ancestors(tensors: Iterable[Tensor]) -> list[Layer]:
+    """The layers that these tensors depend on, depth first, so that a tensor is used soon after it is made."""
 
 def transpose_matrices(source: Array, target: Array) -> None:
     """From [count, rows, columns] of 4-byte elements to [count, columns, at least the rows], filled with zeros."""
@@ -72,6 +92,8 @@ class Binding:
     has_program: bool
     registers: list[int]
     slices: int
+    #: None if it ends at a cut.
+    output_shapes: dict[str, Shape] | None
     scratch_bytes: int
     #: Which of the variant's steps each step that runs is made of: the first, and the one after the last.
     groups: list[tuple[int, int]]

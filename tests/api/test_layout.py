@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2] / "python/ulna"
 # `__init__` is `import ulna` itself, which gathers the public names of the parts above it.
 ORDER = [
-    *("_native", "errors", "core", "tensor", "profiling", "plans", "layers", "graph"),
+    *("_native", "_bytecode", "errors", "core", "tensor", "profiling", "plans", "layers", "graph"),
     *("formats", "backends", "optimizer", "runtime", "compiler", "loading", "keeping", "saving", "model"),
     *("__init__", "tools", "compat", "cli", "__main__"),
 ]

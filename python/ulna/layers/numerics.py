@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ulna import _native
 from ulna.tensor import Array, TensorInfo, integer_range
 
 Clamp: TypeAlias = tuple[float, float]
@@ -35,7 +36,11 @@ def decode(stored: Array, info: TensorInfo) -> Array:
     """The real numbers that a tensor stands for. Plain integers and booleans stay as they are."""
     if info.quantization:
         return np.asarray(centred(stored, info).astype(np.float32) * info.quantization.broadcastable(info.rank)[0])
-    return stored.astype(np.float32) if stored.dtype == np.float16 else stored
+    if stored.dtype != np.float16:
+        return stored
+    # NumPy takes four times as long, which showed in the loading of every model with such weights.
+    _native.widen_floats(np.require(stored, None, ["C", "A"]), widened := np.empty(stored.shape, np.float32))
+    return widened
 
 
 def encode(real: Array, info: TensorInfo, rounding: Rounding = Rounding.HALF_AWAY) -> Array:

@@ -1,0 +1,10 @@
+// What cmake/bytecode.py writes.
+#pragma once
+
+#include <string_view>
+
+namespace ulna {
+
+extern const std::string_view kBytecode;
+
+}  // namespace ulna
