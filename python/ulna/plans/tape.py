@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
+from ulna import _native
 from ulna.core.dims import Dim, Trace, settled
 from ulna.core.polynomials import Polynomial
 from ulna.plans.specs import Instruction, Register
@@ -28,6 +29,7 @@ class Tape:
         self._trace = trace
         self._registers: dict[Instruction, int] = {}
         self._written: dict[Polynomial | int, int] = {}
+        self._replacements: dict[object, Register | int] = {}
         for relation, polynomial in trace.guards:
             is_least = relation == "is_zero" and _LEAST_NEGATED in polynomial
             self._write(relation, self._above_least(polynomial) if is_least else self._polynomial(polynomial))
@@ -38,13 +40,13 @@ class Tape:
 
     def without_dims(self, value: T) -> T:
         """A copy of tuples, lists and dicts, however nested, with a Register for each Dim."""
-        return self._replaced(value) if self._trace.symbols else value
+        return _native.replace_each(value, Dim, self._register) if self._trace.symbols else value
 
-    def _replaced(self, value: Any) -> Any:
-        if type(value) is Dim:
-            size: Any = settled(value)
-            return Register(self._polynomial(size.polynomial)) if type(size) is Dim else size
-        return _map_inside(value, self._replaced)
+    def _register(self, dim: Dim) -> Register | int:
+        if (found := self._replacements.get(dim.key)) is None:
+            size: Any = settled(dim)
+            found = Register(self._polynomial(size.polynomial)) if type(size) is Dim else size
+        return self._replacements.setdefault(dim.key, found)
 
     def _write(self, operation: str, a: int, b: int = 0) -> int:
         return self._registers.setdefault((operation, a, b), len(self._registers))
@@ -85,18 +87,6 @@ class Tape:
         return self._written[number]
 
 
-def _map_inside(value: Any, function: Any) -> Any:
-    if type(value) is dict:
-        return {key: function(item) for key, item in value.items()}
-    if type(value) in (tuple, list):
-        return type(value)(map(function, value))
-    return type(value)(*map(function, value)) if isinstance(value, tuple) else value
-
-
 def with_values(value: T, registers: Sequence[int]) -> T:
     """The reverse of `Tape.without_dims`, for one binding."""
-
-    def replaced(item: Any) -> Any:
-        return registers[item.index] if type(item) is Register else _map_inside(item, replaced)
-
-    return replaced(value)  # type: ignore[no-any-return]
+    return _native.replace_each(value, Register, lambda register: registers[register.index])
