@@ -10,6 +10,19 @@ from ulna.compiler import Tracer
 DIGITS = Path(__file__).parents[2] / "examples/digits/digits.tflite"
 IMAGE = {"image": np.random.default_rng(0).integers(-128, 128, (1, 28, 28, 1), np.int8)}
 ENTRY, FOOTER = struct.Struct("<IIQQQ"), struct.Struct("<QQII8s")
+_VALUE = struct.Struct("<cq")
+TAGS = b"NBirftbdaslmR"
+
+
+def value_offsets(data, start, end):
+    """Those of nested tables too."""
+    while start + _VALUE.size <= end and data[start] in TAGS:
+        yield start
+        tag, number = _VALUE.unpack_from(data, start)
+        start += _VALUE.size
+        if tag == b"b":
+            yield from value_offsets(data, start, start + number)
+        start += number if tag in b"tb" else 0
 
 
 def assert_equal(found, expected):

@@ -14,14 +14,24 @@ from ai_edge_litert.interpreter import Interpreter as LiteRT
 
 import ulna
 from compiled.c_library import MODEL_ERROR, CError, Session
-from compiled.support import DIGITS, IMAGE, assert_equal, flipped, never_tracing, sections
+from compiled.support import (
+    DIGITS,
+    IMAGE,
+    TAGS,
+    assert_equal,
+    flipped,
+    never_tracing,
+    sections,
+    value_offsets,
+    with_checksums_repaired,
+)
 from harness import public_model
 from onnx_format.models import floats, parse
 from shapes.test_plans import DYNAMIC, ENCODER, PINNED, WORK, sentences, with_weights
 from ulna import _native, tools
 from ulna.cli import main
 from ulna.core.machine import supported_isas
-from ulna.plans.stored import CompiledFile
+from ulna.plans.stored import PLANS, CompiledFile
 
 FROZEN = Path(__file__).with_name("files")
 
@@ -163,6 +173,21 @@ def test_any_damage_is_a_clear_error_in_python_and_c(digits):
                 ulna.load(model)
             with pytest.raises(CError, match="compiled model"):
                 Session(model)
+
+
+def test_a_description_with_any_value_of_another_type_is_refused_or_harmless(tmp_path):
+    model = parse("g (float x, float[2] z) => (float[2] y) { y = Add(x, z) }")
+    ulna.load(model.SerializeToString()).save(tmp_path / "m")
+    data, refused = (tmp_path / "m").read_bytes(), 0
+    ((start, size),) = [(offset, size) for _, kind, offset, size in sections(data) if kind == PLANS]
+    for at in (at for at in value_offsets(data, start, start + size) if at > data.index(b"Description")):
+        for tag in TAGS:
+            try:
+                forged = ulna.load(with_checksums_repaired(data[:at] + bytes([tag]) + data[at + 1 :]))
+                forged.run({"x": floats(), "z": floats(2)})
+            except ulna.Error:
+                refused += 1
+    assert refused > 500
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import numpy as np
 
 import ulna
 from compiled.c_library import CError, Session
-from compiled.support import ENTRY, FOOTER, sections, with_checksums_repaired
+from compiled.support import ENTRY, FOOTER, TAGS, sections, value_offsets, with_checksums_repaired
 from fuzzing import values
 from fuzzing.campaign import RAN, REFUSED
 from fuzzing.plan_mutations import cap_memory
@@ -21,19 +21,6 @@ from ulna.plans.stored import PLANS
 
 # Compiling takes far longer than a case, so consecutive cases share a file.
 _CASES_OF_A_FILE = 100
-_VALUE = struct.Struct("<cq")
-_TAGS = b"NBirftbdaslmR"
-
-
-def _value_offsets(data, start, end):
-    """Those of nested tables too."""
-    while start + _VALUE.size <= end and data[start] in _TAGS:
-        yield start
-        tag, number = _VALUE.unpack_from(data, start)
-        start += _VALUE.size
-        if tag == b"b":
-            yield from _value_offsets(data, start, start + number)
-        start += number if tag in b"tb" else 0
 
 
 @functools.lru_cache(1)
@@ -45,7 +32,7 @@ def _compiled(model, isa):
             return None
         data = path.read_bytes()
     ((start, size),) = [(offset, size) for _, kind, offset, size in sections(data) if kind == PLANS]
-    return data, [*_value_offsets(data, start, start + size)], range(start, start + size)
+    return data, [*value_offsets(data, start, start + size)], range(start, start + size)
 
 
 def _mutate(random, data, offsets, plans):
@@ -56,7 +43,7 @@ def _mutate(random, data, offsets, plans):
         case 0:  # early values belong to the variant that runs
             change_number(1 + offsets[int(random.random() ** 2 * len(offsets))])
         case 1:
-            data[random.choice(offsets)] = random.choice(_TAGS)
+            data[random.choice(offsets)] = random.choice(TAGS)
         case 2:
             data[random.choice(plans)] = random.randrange(256)
         case 3:

@@ -38,8 +38,8 @@ def pytest_addoption(parser):
 def pytest_configure():
     run = ulna.Model.run
 
-    def recording_run(model, inputs, outputs=None):
-        results = run(model, inputs, outputs)
+    def recording_run(model, inputs, *arguments, **keywords):
+        results = run(model, inputs, *arguments, **keywords)
         feed = inputs if isinstance(inputs, dict) else {model.inputs[0].name: inputs}
         feed = {name: np.array(x) for name, x in feed.items()}
         (_, pieces), *external = model._source.parts()

@@ -1,6 +1,10 @@
 """What a model says of itself."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from ulna.core.records import NamedTuple, frozen
 from ulna.errors import InvalidArgumentError, require
@@ -53,14 +57,21 @@ class Description(NamedTuple):
     #: The outputs' shapes as they follow from the inputs', once something has needed them.
     inferred_shapes: Mapping[str, Sequence[int | str | None]] | None = None
 
-    def validated(self) -> "Description":
+    def validated(self) -> Description:
         """For one that was read from a file. Raises if it has the wrong form."""
-        for x in (*self.inputs, *self.outputs, *(self.header.overridable if self.header else ())):
-            sizes = [size for size in (*(x.shape or ()), self.size) if size is not None]
-            require(type(x.name) is str and x.dtype.itemsize and all(type(n) is int and n >= 0 for n in sizes), x.name)
+        groups = self.inputs, self.outputs, self.header.overridable if self.header else ()
+        require(all(type(group) is tuple for group in groups) and _are_sizes((self.size,)), "the tensors")
+        for x in (x for group in groups for x in group):
+            has_types = type(x.name) is str and isinstance(x.dtype, np.dtype) and x.dtype.itemsize
+            require(has_types and isinstance(x.quantization, Quantization | None), x.name)
+            require(x.shape is None or _are_sizes(x.shape, may_be_open=True), x.name)
         if self.default_shapes is not None:
-            require(all(type(n) is int for x in self.inputs for n in self.default_shapes[x.name]), "a shape")
+            require(all(_are_sizes(self.default_shapes[x.name]) for x in self.inputs), "a shape")
         return self
+
+
+def _are_sizes(sizes: object, may_be_open: bool = False) -> bool:
+    return type(sizes) is tuple and all(may_be_open if n is None else type(n) is int and n >= 0 for n in sizes)
 
 
 class Port(NamedTuple):
@@ -77,7 +88,7 @@ class Port(NamedTuple):
     quantized_axis: int
 
     @classmethod
-    def of(cls, spec: TensorSpec) -> "Port":
+    def of(cls, spec: TensorSpec) -> Port:
         stored_shape, q = tuple(1 if size is None else size for size in spec.shape or ()), spec.quantization
         quantization = (q.scales, q.zero_points, q.axis or 0) if q else ((), (), 0)
         return cls(spec.name, "", -1, spec.dtype, spec.shape, stored_shape, *quantization)
