@@ -10,14 +10,16 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 
+from ulna._native import holds_only, instances_in
 from ulna.core import polynomials
 from ulna.core.polynomials import Bounds, Polynomial
 from ulna.core.records import NamedTuple
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 #: What a guard says of its polynomial.
@@ -27,6 +29,7 @@ LARGEST_SIZE = 2**48
 _NOMINAL_SIZE = 256
 # A product of n sums has 2^n terms, so one with more than this is not multiplied out.
 _MOST_TERMS = 256
+_MOST_RECALLED = 64
 
 #: The layer being worked on, which is blamed for any size that it pins.
 current_layer: ContextVar[str] = ContextVar("ulna_layer", default="")
@@ -117,6 +120,7 @@ class Trace:
             return value
         if (dim := self._dims.get(polynomial)) is None:
             dim = self._dims[polynomial] = Dim(self, polynomial, len(self._dims))
+        dim.substitutions = len(self._substitutions)
         return dim
 
     def remembered(self, operation: Callable[..., T], a: Any, b: Any) -> T:
@@ -125,7 +129,7 @@ class Trace:
         if (result := self._results.get(key)) is None:
             if not _may_guard.get() and self._undecided.get(key) == len(self.guards):
                 raise _Undecided
-            a, b = (polynomials.substitute(_polynomial(x), self._substitutions) for x in (a, b))
+            a, b = _polynomial(settled(a)), _polynomial(settled(b))
             try:
                 result = self._results[key] = operation(self, a, b)
             except _Undecided:
@@ -172,7 +176,12 @@ class Trace:
         return polynomials.constant(low) if low == high else polynomials.linear(number)
 
     def value(self, polynomial: Polynomial, field: str) -> int:
-        return sum(c * math.prod(getattr(self.atoms[atom], field) for atom in atoms) for atoms, c in polynomial)
+        total = 0
+        for atoms, term in polynomial:
+            for atom in atoms:
+                term *= getattr(self.atoms[atom], field)
+            total += term
+        return total
 
     def _symbols(self, polynomial: Polynomial) -> frozenset[str]:
         return frozenset().union(*(self.atoms[atom].symbols for atoms, _ in polynomial for atom in atoms))
@@ -316,6 +325,21 @@ def _plain(value: Any) -> Any:
     return value if type(value) is Dim else int(value)
 
 
+def _quick(method: Callable[["Dim", Any], Any]) -> Any:
+    """An operator that, for operands that it has met, costs one look-up."""
+
+    def looked_up(self: "Dim", other: Any) -> Any:
+        kind, results = type(other), self.trace._results
+        if kind is not int and kind is not Dim:
+            return method(self, other)
+        key = method, self.key, other if kind is int else other.key
+        if (result := results.get(key)) is None:
+            result = results[key] = method(self, other)
+        return result
+
+    return looked_up
+
+
 def _arithmetic(symbolic: Callable[..., Any] | None, plain: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
     def method(self: "Dim", other: Any) -> Any:
         if symbolic and _is_whole(other):
@@ -325,7 +349,7 @@ def _arithmetic(symbolic: Callable[..., Any] | None, plain: Callable[[Any, Any],
             return NotImplemented
         return plain(other, int(self)) if reflected else plain(int(self), other)
 
-    return method
+    return _quick(method)
 
 
 def _comparison(plain: Callable[[Any, Any], Any], least: Callable[[Any], Any], holds: bool) -> Any:
@@ -339,20 +363,24 @@ def _comparison(plain: Callable[[Any, Any], Any], least: Callable[[Any], Any], h
         bound = least(_plain(other) if _is_whole(other) else other)
         return self.trace.remembered(Trace._is_at_least, self, bound) == holds
 
-    return method
+    return _quick(method)
 
 
 class Dim:
     """Not a subclass of int, whose value `range` and NumPy would read unseen. Whatever needs that value pins it."""
 
-    __slots__ = ("example", "key", "polynomial", "trace")
+    __slots__ = ("example", "key", "nominal", "number", "polynomial", "substitutions", "trace")
     __array_priority__ = 1
 
     def __init__(self, trace: Trace, polynomial: Polynomial, number: int) -> None:
         self.trace = trace
         self.polynomial = polynomial
-        self.key = (number,)
-        self.example = trace.value(polynomial, "example")
+        self.number = number
+        #: Stands for it in look-ups, where comparing the Dim itself could guard.
+        self.key = object()
+        #: How many its trace had made when it was last found to be as simple as it can be.
+        self.substitutions = 0
+        self.example, self.nominal = trace.value(polynomial, "example"), trace.value(polynomial, "nominal")
 
     def __index__(self) -> int:
         return self.trace.pin(self)
@@ -364,7 +392,7 @@ class Dim:
         return np.array(self.trace.pin(self), dtype)
 
     def __hash__(self) -> int:
-        return hash(self.key)
+        return hash((self.number,))
 
     def __repr__(self) -> str:
         return str(self.example)
@@ -375,6 +403,7 @@ class Dim:
     def __bool__(self) -> bool:
         return not self.trace.remembered(Trace._is_equal, self, 0)
 
+    @_quick
     def __eq__(self, other: object) -> Any:
         if isinstance(other, float | np.floating):
             return float(other).is_integer() and self == int(other)
@@ -403,6 +432,7 @@ class Dim:
     __pow__ = _arithmetic(None, operator.pow)
     __rpow__ = _arithmetic(None, operator.pow, reflected=True)
 
+    @_quick
     def __mod__(self, other: Any) -> Any:
         return self - self // other * other
 
@@ -426,8 +456,10 @@ class Dim:
 
 def settled(size: Any) -> int:
     """An int, or a Dim as simple as the guards so far have made it."""
-    result: int = size.trace.dim(size.polynomial) if type(size) is Dim else int(size)
-    return result
+    if type(size) is not Dim:
+        return int(size)
+    result: Any = size if size.substitutions == len(size.trace._substitutions) else size.trace.dim(size.polynomial)
+    return result  # type: ignore[no-any-return]
 
 
 def is_dim(value: object) -> bool:
@@ -436,23 +468,29 @@ def is_dim(value: object) -> bool:
 
 def is_open(value: Any) -> bool:
     """Whether it is a Dim that may still vary, or a tuple or list with one inside."""
-    if type(value) is Dim:
-        return is_dim(settled(value))
-    return type(value) in (tuple, list) and any(map(is_open, value))
+    return type(value) is not int and Dim in map(type, map(settled, instances_in(value, Dim)))
 
 
 def symbols_in(value: Any) -> frozenset[str]:
     """The names of those that a size depends on, or any size inside a tuple or list."""
-    if type(value) in (tuple, list):
-        return frozenset().union(*map(symbols_in, value))
-    size: Any = settled(value) if type(value) is Dim else value
-    return size.trace._symbols(size.polynomial) if type(size) is Dim else frozenset()
+    sizes: Iterable[Any] = map(settled, {dim.key: dim for dim in instances_in(value, Dim)}.values())
+    return frozenset().union(*(size.trace._symbols(size.polynomial) for size in sizes if type(size) is Dim))
+
+
+def recalled_if_plain(function: Callable[P, T]) -> Callable[P, T]:
+    """For a function of sizes and tuples of them. A model has few windows or slices, and asks about each many times."""
+    recent: Callable[..., T] = functools.lru_cache(_MOST_RECALLED)(function)
+
+    def either(*sizes: P.args, **named: P.kwargs) -> T:
+        return (recent if holds_only(sizes, (int,)) and not named else function)(*sizes, **named)
+
+    return either
 
 
 def nominal(size: Any) -> int:
     """Its value if every symbol were a middling size, for ranking choices that are all correct."""
     simplest: Any = settled(size)
-    return int(simplest.trace.value(simplest.polynomial, "nominal") if type(simplest) is Dim else simplest)
+    return simplest.nominal if type(simplest) is Dim else simplest
 
 
 def unguarded(compute: Callable[[], T]) -> T | None:
@@ -470,7 +508,15 @@ def same(a: Any, b: Any) -> bool:
     """Whether two sizes, or shapes, are equal for every shape of the plan. It is for optional rewrites."""
     if type(a) is int and type(b) is int:
         return a == b
-    return a is b or bool(unguarded(lambda: a == b))
+    if type(a) is Dim and type(b) is int and a.example != b:
+        return False
+    token = _may_guard.set(False)
+    try:
+        return a is b or bool(a == b)
+    except _Undecided:
+        return False
+    finally:
+        _may_guard.reset(token)
 
 
 def _either(symbolic: Callable[..., Any], plain: Callable[[int, int], int]) -> Callable[..., int]:
@@ -487,7 +533,7 @@ minimum, maximum, gcd = _either(Trace._minimum, min), _either(Trace._maximum, ma
 
 def at_least(size: int, bound: int) -> int:
     """1 or 0, with no guard, for a choice that is left until a plan is bound."""
-    return minimum(1, maximum(0, size - bound + 1))
+    return int(size >= bound) if type(size) is type(bound) is int else minimum(1, maximum(0, size - bound + 1))
 
 
 def scaled(size: Any, ratio: float) -> int:

@@ -16,7 +16,7 @@ from ulna.tensor import Array, DataType, TensorInfo
 def _folded(name: str, descriptor: Descriptor, inputs: Sequence[Tensor]) -> Tensor:
     """A constant that is computed only if it is read. It counts against no limit, since usually nothing reads it."""
     y = Tensor(name, descriptor.validate([x.info for x in inputs])[0])
-    y.origin = Layer(name, descriptor, inputs, [y])
+    Layer(name, descriptor, inputs, [y])._fold()
     return y
 
 

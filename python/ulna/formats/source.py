@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ulna._native import ancestors
 from ulna.core import dims, limits
 from ulna.core.preparation import preparing
 from ulna.core.records import frozen
@@ -13,7 +14,7 @@ from ulna.errors import InvalidArgumentError, StepsNeeded, require
 from ulna.graph import size_arithmetic
 from ulna.graph.builder import Builder
 from ulna.graph.control_flow import While
-from ulna.graph.network import Network, ancestors
+from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.graph.size_arithmetic import Elements, is_sizes
 from ulna.layers.sizes import Iota, Sizes
@@ -166,7 +167,7 @@ class Lowering(Builder):
         if elements is not None:
             layer.descriptor, layer.inputs = Sizes(elements, y.shape, y.dtype), []
             if not dims.is_open(elements):
-                (y._stored,) = layer.evaluate([])
+                layer._fold(now=True)
 
 
 def _follows_from_inputs(layer: Layer) -> bool:

@@ -8,10 +8,11 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from ulna import layers
+from ulna._native import ancestors
 from ulna.core import dims
 from ulna.core.spans import Span
 from ulna.graph.control_flow import If, While
-from ulna.graph.network import Network, ancestors
+from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers.activation import Pointwise
 from ulna.layers.recurrent_base import Recurrent

@@ -32,14 +32,15 @@ _MAX_PENDING_FOLDS = 16
 
 def _is_constant(layer: Layer) -> bool:
     """Whether it gives the same outputs in every run, whatever the shapes."""
-    if not all(x.is_constant for x in layer.inputs) or layer.descriptor._draws:
-        return False
-    return not _has_open_sizes(layer)
+    for x in layer.inputs:
+        if not x.is_constant:
+            return False
+    return not layer.descriptor._draws and not _has_open_sizes(layer)
 
 
 def _has_open_sizes(layer: Layer) -> bool:
-    fields = vars(layer.descriptor).values()
-    if dims.is_open([*fields, *(y.shape for y in layer.outputs)]):
+    fields = [*vars(layer.descriptor).values()]
+    if dims.is_open([fields, [y.shape for y in layer.outputs]]):
         return True
     return any(_has_open_sizes(inner) for x in fields if isinstance(x, Network) for inner in x.layers)
 
@@ -81,8 +82,8 @@ class Builder(Network):
             return copies[tensor]
 
         for layer in network.layers:
-            copies.update((y, Tensor(y.name, y.info)) for y in layer.outputs)
-            inputs, outputs = [copy(x) for x in layer.inputs], [copies[y] for y in layer.outputs]
+            inputs, outputs = [*map(copy, layer.inputs)], [Tensor(y.name, y.info) for y in layer.outputs]
+            copies.update(zip(layer.outputs, outputs))
             builder._connect(Layer(layer.name, layer.descriptor, inputs, outputs))
         builder.outputs = {name: copy(y) for name, y in network.outputs.items()}
         for name, variable in network.variables.items():
@@ -96,15 +97,11 @@ class Builder(Network):
         if not layer.inputs or layer.inputs[0].producer or not _is_constant(layer):
             super()._connect(layer)
             return
-        for y in layer.outputs:
-            y.origin = layer
-        small = all(y.info.size <= SMALL_CONSTANT for y in layer.inputs + layer.outputs)
+        small = max([x.info.size for x in layer.inputs + layer.outputs]) <= SMALL_CONSTANT
         if not small:
             self._folded_bytes += sum(y.info.nbytes for y in layer.outputs)
             limits.MEMORY.check("folding the constants", self._folded_bytes)
-        if small or layer.output._pending_folds > _MAX_PENDING_FOLDS:
-            for y, value in zip(layer.outputs, layer.evaluate([x.value for x in layer.inputs])):
-                y._stored = value
+        layer._fold(now=small or sum([x._pending_folds for x in layer.inputs]) >= _MAX_PENDING_FOLDS)
 
     # Shorthands. Each returns its input when there is nothing to do.
 
@@ -165,13 +162,16 @@ class Builder(Network):
             return True
         return bool(self.variables) and any(v.next is tensor for v in self.variables.values())
 
+    def is_needed(self, tensor: Tensor) -> bool:
+        return bool(tensor.consumers) or self.is_result(tensor)
+
     def sole_consumer(self, tensor: Tensor) -> Layer | None:
         """The one use of a tensor that nothing else needs, the network's results included."""
         return tensor.consumers[0] if len(tensor.consumers) == 1 and not self.is_result(tensor) else None
 
     def replace(self, old: Tensor, new: Tensor) -> None:
         """Makes every use of `old` a use of `new`, which must not depend on `old`, and removes what is left unused."""
-        assert old.info == new.info, f"{old} cannot be replaced with {new}"
+        assert old.info is new.info or old.info == new.info, f"{old} cannot be replaced with {new}"
         if old is new:
             return
         for layer in old.consumers:
@@ -200,7 +200,7 @@ class Builder(Network):
         candidates = [tensor]
         while candidates:
             layer = candidates.pop().producer
-            if layer and not any(y.consumers or self.is_result(y) for y in layer.outputs):
+            if layer and not layer.output.consumers and not any(map(self.is_needed, layer.outputs)):
                 for y in layer.outputs:
                     y.producer = None
                 for x in layer.inputs:

@@ -6,10 +6,11 @@ from dataclasses import field
 import numpy as np
 
 from ulna import _native
+from ulna._native import ancestors
 from ulna.core import limits
 from ulna.core.records import frozen
 from ulna.errors import InvalidArgumentError, require
-from ulna.graph.network import Network, ancestors
+from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Descriptor, Gather, GatherNd, ScatterNd, ScatterReduction
 from ulna.layers.base import Infos

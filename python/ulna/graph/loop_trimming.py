@@ -6,9 +6,10 @@ trips needs only its counter.
 
 from dataclasses import replace
 
+from ulna._native import ancestors
 from ulna.graph.builder import Builder
 from ulna.graph.control_flow import While
-from ulna.graph.network import Network, ancestors
+from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 
 
@@ -16,7 +17,7 @@ def trim_loops(network: Builder) -> None:
     """From the last, since trimming a loop may leave more of an earlier one unused."""
     for layer in reversed(network.layers):
         if type(layer.descriptor) is While and layer.output.producer is layer:
-            wanted = {place for place, y in enumerate(layer.outputs) if y.consumers or network.is_result(y)}
+            wanted = {place for place, y in enumerate(layer.outputs) if network.is_needed(y)}
             for place, y in trimmed_loop(network, layer, wanted).items():
                 y.name = layer.outputs[place].name
                 network.replace(layer.outputs[place], y)

@@ -1,12 +1,13 @@
 """A graph of layers with static shapes."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ulna._native import ancestors
 from ulna.core import limits
 from ulna.errors import Error, InvalidArgumentError, ModelError, require
 from ulna.graph.nodes import Layer, Tensor
@@ -161,22 +162,3 @@ def _input_infos(descriptor: Descriptor, inputs: Sequence[Tensor]) -> list[Tenso
         found = ", ".join(type(argument).__name__ for argument in (descriptor, *inputs))
         raise InvalidArgumentError(f"expected a descriptor and tensors, found {found}")
     return infos
-
-
-def ancestors(tensors: Iterable[Tensor]) -> list[Layer]:
-    """The layers that these tensors depend on, depth first, so that a tensor is used soon after it is made."""
-    order: list[Layer] = []
-    seen: set[Layer | None] = {None}
-    # A layer on the stack is yet to be visited, unless None lies above it: then its inputs are done.
-    stack: list[Any] = [x.producer for x in tensors if x.producer][::-1]
-    while stack:
-        layer = stack.pop()
-        if layer is None:
-            order.append(stack.pop())
-        elif layer not in seen:
-            seen.add(layer)
-            stack += layer, None
-            for x in reversed(layer.inputs):
-                if x.producer not in seen:
-                    stack.append(x.producer)
-    return order

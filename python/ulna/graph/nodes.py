@@ -26,37 +26,30 @@ class _Identity:
 class Tensor:
     """A network input, a constant, or one output of a layer."""
 
-    __slots__ = ("_stored", "consumers", "info", "name", "origin", "producer")
+    __slots__ = (
+        *("_stored", "consumers", "info", "name", "origin", "producer"),
+        # These follow from the others, but are read too often to be properties.
+        *("dtype", "is_constant", "quantization", "rank", "shape"),
+    )
 
     def __init__(self, name: str, info: TensorInfo, stored: Array | None = None) -> None:
         self.name = name
         self.info = info
+        self.shape: Shape = info.shape
+        self.rank: int = info.rank
+        self.dtype: DType = info.dtype
+        self.quantization: Quantization | None = info.quantization
         self.producer: Layer | None = None
         #: One entry for each use, so a layer that reads the tensor twice is here twice.
         self.consumers: list[Layer] = []
         #: For a folded constant, the layer that it was folded from. That layer is in no network.
         self.origin: Layer | None = None
         self._stored = stored
+        self.is_constant = stored is not None
 
-    @property
-    def shape(self) -> Shape:
-        return self.info.shape
-
-    @property
-    def rank(self) -> int:
-        return len(self.info.shape)
-
-    @property
-    def dtype(self) -> DType:
-        return self.info.dtype
-
-    @property
-    def quantization(self) -> Quantization | None:
-        return self.info.quantization
-
-    @property
-    def is_constant(self) -> bool:
-        return self._stored is not None or self.origin is not None
+    def _retype(self, info: TensorInfo) -> None:
+        """For an info of the same shape."""
+        self.info, self.dtype, self.quantization = info, info.dtype, info.quantization
 
     @property
     def value(self) -> Array:
@@ -89,6 +82,7 @@ class Tensor:
         if origin := self.origin:
             outputs = [copy if y is self else y for y in origin.outputs]
             copy.origin = Layer(origin.name, origin.descriptor, origin.inputs, outputs)
+            copy.is_constant = True
         return copy
 
     def __repr__(self) -> str:
@@ -96,19 +90,17 @@ class Tensor:
 
 
 class Layer:
-    __slots__ = ("backend", "descriptor", "inputs", "name", "outputs")
+    __slots__ = ("backend", "descriptor", "inputs", "name", "output", "outputs")
 
     def __init__(self, name: str, descriptor: Descriptor, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         self.name = name
         self.descriptor = descriptor
         self.inputs = list(inputs)
         self.outputs = list(outputs)
+        if outputs:
+            self.output = outputs[0]
         #: The id of the backend that it is placed on, once it is.
         self.backend = ""
-
-    @property
-    def output(self) -> Tensor:
-        return self.outputs[0]
 
     @property
     def input_infos(self) -> list[TensorInfo]:
@@ -117,6 +109,14 @@ class Layer:
     @property
     def output_infos(self) -> list[TensorInfo]:
         return [y.info for y in self.outputs]
+
+    def _fold(self, now: bool = False) -> None:
+        """Makes its outputs constants, which are computed either `now` or whenever they are read."""
+        for y in self.outputs:
+            y.origin, y.is_constant = self, True
+        if now:
+            for y, value in zip(self.outputs, self.evaluate([x.value for x in self.inputs])):
+                y._stored = value
 
     def evaluate(self, arrays: Sequence[Array]) -> list[Array]:
         """The layer's meaning in NumPy."""

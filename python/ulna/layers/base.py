@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeAlias, cast, get_origin
 
 import numpy as np
 
+from ulna._native import holds_only
 from ulna.core import dims
 from ulna.errors import InvalidArgumentError, out_of_memory
 from ulna.layers.numerics import Clamp, decode, encode
@@ -25,7 +26,7 @@ def _as_tuple(value: Any) -> Any:
 
 
 def _as_sequence(value: Any) -> Any:
-    if type(value) is tuple and {*map(type, value)} <= {int, float}:
+    if holds_only(value, (int, float)):
         return value
     if not isinstance(result := _as_tuple(value), tuple):
         raise InvalidArgumentError(f"expected a sequence, found {value!r}")
@@ -63,7 +64,8 @@ class Descriptor:  # not an ABC, whose `isinstance` is several times slower
         """A list will do for a tuple, and a name for an element type or a member of an enumeration."""
         for name, convert in _conversions(cast(Any, type(self))).items():
             try:
-                object.__setattr__(self, name, convert(getattr(self, name)))
+                if (converted := convert(given := getattr(self, name))) is not given:
+                    object.__setattr__(self, name, converted)
             except InvalidArgumentError as error:
                 raise InvalidArgumentError(f"{type(self).__name__}'s {name}: {error}") from None
 
@@ -113,7 +115,7 @@ class Descriptor:  # not an ABC, whose `isinstance` is several times slower
         for natural, declared in zip(inferred, outputs):
             if natural.shape != declared.shape:
                 raise InvalidArgumentError(f"expected output shape {list(natural.shape)}, found {list(declared.shape)}")
-            if natural != declared:
+            if natural is not declared and natural != declared:
                 self.check_output(natural, declared)
         return list(outputs)
 

@@ -5,12 +5,59 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ulna.core.dims import same
+from ulna.core.dims import recalled_if_plain, same
 from ulna.core.records import frozen
 from ulna.core.spans import Span
 from ulna.errors import InvalidArgumentError, require
 from ulna.layers.base import Infos, Movement, normalize_axis, require_indices, require_per_tensor
 from ulna.tensor import Array, Shape, TensorInfo
+
+
+@recalled_if_plain
+def _resolve(
+    shape: Shape, begins: Shape, ends: Shape, strides: Shape, masks: tuple[int, ...]
+) -> tuple[tuple[Span, ...], Shape]:
+    begin_mask, end_mask, shrink_axis_mask, ellipsis_mask, new_axis_mask = masks
+    count = len(begins)
+    if len(ends) != count or len(strides) != count:
+        lengths = f"{count}, {len(ends)} and {len(strides)}"
+        raise InvalidArgumentError(f"expected begin, end and strides of one length, found {lengths}")
+    entries = (1 << count) - 1
+    ellipsis = ellipsis_mask & entries
+    require(ellipsis.bit_count() <= 1, "expected at most one ellipsis")
+    sliced_axes = (entries & ~ellipsis & ~new_axis_mask).bit_count()
+    if sliced_axes > len(shape):
+        raise InvalidArgumentError(f"cannot slice {sliced_axes} axes of shape {list(shape)}")
+
+    ranges: list[Span] = []
+    result: list[int] = []
+
+    def take_whole(axes: int) -> None:
+        sizes = shape[len(ranges) : len(ranges) + axes]
+        ranges.extend(map(Span.whole, sizes))
+        result.extend(sizes)
+
+    for entry, (begin, end, stride) in enumerate(zip(begins, ends, strides)):
+        bit = 1 << entry
+        if ellipsis & bit:
+            take_whole(len(shape) - sliced_axes)
+            continue
+        if new_axis_mask & bit:
+            result.append(1)
+            continue
+        require(stride != 0, "a stride cannot be 0")
+        size = shape[len(ranges)]
+        if shrink_axis_mask & bit:
+            require(stride > 0, "a shrunk axis needs a positive stride")
+            index = 0 if begin_mask & bit else begin
+            require(-size <= index < size, f"index {index} is outside an axis of length {size}")
+            ranges.append(Span(index + size if index < 0 else index, 1))
+            continue
+        start, stop = None if begin_mask & bit else begin, None if end_mask & bit else end
+        ranges.append(Span.sliced(size, start, stop, stride))
+        result.append(ranges[-1].count)
+    take_whole(len(shape) - len(ranges))
+    return tuple(ranges), tuple(result)
 
 
 @frozen
@@ -36,46 +83,8 @@ class StridedSlice(Movement):
 
     def resolve(self, shape: Shape) -> tuple[tuple[Span, ...], Shape]:
         """The indices taken along each input axis, and the output's shape."""
-        count = len(self.begin)
-        if len(self.end) != count or len(self.strides) != count:
-            lengths = f"{count}, {len(self.end)} and {len(self.strides)}"
-            raise InvalidArgumentError(f"expected begin, end and strides of one length, found {lengths}")
-        entries = (1 << count) - 1
-        ellipsis = self.ellipsis_mask & entries
-        require(ellipsis.bit_count() <= 1, "expected at most one ellipsis")
-        sliced_axes = (entries & ~ellipsis & ~self.new_axis_mask).bit_count()
-        if sliced_axes > len(shape):
-            raise InvalidArgumentError(f"cannot slice {sliced_axes} axes of shape {list(shape)}")
-
-        ranges: list[Span] = []
-        result: list[int] = []
-
-        def take_whole(axes: int) -> None:
-            sizes = shape[len(ranges) : len(ranges) + axes]
-            ranges.extend(map(Span.whole, sizes))
-            result.extend(sizes)
-
-        for entry, (begin, end, stride) in enumerate(zip(self.begin, self.end, self.strides)):
-            bit = 1 << entry
-            if ellipsis & bit:
-                take_whole(len(shape) - sliced_axes)
-                continue
-            if self.new_axis_mask & bit:
-                result.append(1)
-                continue
-            require(stride != 0, "a stride cannot be 0")
-            size = shape[len(ranges)]
-            if self.shrink_axis_mask & bit:
-                require(stride > 0, "a shrunk axis needs a positive stride")
-                index = 0 if self.begin_mask & bit else begin
-                require(-size <= index < size, f"index {index} is outside an axis of length {size}")
-                ranges.append(Span(index + size if index < 0 else index, 1))
-                continue
-            start, stop = None if self.begin_mask & bit else begin, None if self.end_mask & bit else end
-            ranges.append(Span.sliced(size, start, stop, stride))
-            result.append(ranges[-1].count)
-        take_whole(len(shape) - len(ranges))
-        return tuple(ranges), tuple(result)
+        masks = self.begin_mask, self.end_mask, self.shrink_axis_mask, self.ellipsis_mask, self.new_axis_mask
+        return _resolve(shape, self.begin, self.end, self.strides, masks)
 
     def infer(self, inputs: Infos) -> list[TensorInfo]:
         require_per_tensor(inputs[0])

@@ -60,8 +60,8 @@ class Weighted(Descriptor):
     def multipliers(inputs: Infos, output: TensorInfo) -> Array:
         """What each output channel's integer sum is multiplied by."""
         assert inputs[1].quantization
-        ratios = inputs[0].scale * np.array(inputs[1].quantization.scales) / output.scale
-        return np.broadcast_to(multiplier(ratios), output.shape[-1:])
+        ratios = inputs[0].scale * inputs[1].quantization._scales.astype(np.float64) / output.scale
+        return multiplier(ratios if ratios.shape == output.shape[-1:] else np.broadcast_to(ratios, output.shape[-1:]))
 
     def evaluate(self, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:
         if not inputs[0].quantization:

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ulna.core import dims, limits
+from ulna.core.forking import cached_property
 from ulna.core.records import frozen
 from ulna.errors import InvalidArgumentError
 from ulna.tensor import Array, Shape
@@ -33,11 +34,12 @@ class Window:
     padding: Padding
     dilations: Shape
 
-    @classmethod
-    def checked(cls, kernel: Shape, strides: Shape, padding: Padding, dilations: Shape) -> "Window":
+    @staticmethod
+    @dims.recalled_if_plain
+    def checked(kernel: Shape, strides: Shape, padding: Padding, dilations: Shape) -> "Window":
         """Empty tuples stand for strides of 1, no padding and no dilation."""
         rank = len(kernel)
-        window = cls(kernel, strides or (1,) * rank, padding or ((0, 0),) * rank, dilations or (1,) * rank)
+        window = Window(kernel, strides or (1,) * rank, padding or ((0, 0),) * rank, dilations or (1,) * rank)
         for name, values in (("kernel", kernel), ("strides", window.strides), ("dilations", window.dilations)):
             if len(values) != rank or not values or any(value < 1 for value in values):
                 raise InvalidArgumentError(f"expected {name} to be {rank} positive numbers, found {list(values)}")
@@ -45,24 +47,27 @@ class Window:
             raise InvalidArgumentError(f"expected {rank} pairs of padding, none negative, found {padding}")
         return window
 
-    @property
+    @cached_property
     def extents(self) -> Shape:
         return tuple((taps - 1) * dilation + 1 for taps, dilation in zip(self.kernel, self.dilations))
 
     def output_size(self, image: Shape) -> Shape:
         if len(image) != len(self.kernel):
             raise InvalidArgumentError(f"expected {len(self.kernel)} spatial axes, found {list(image)}")
-        sizes = tuple(
-            (size + sum(pair) - extent) // stride + 1
-            for size, pair, extent, stride in zip(image, self.padding, self.extents, self.strides)
-        )
-        if any(size < 0 for size in sizes):
-            raise InvalidArgumentError(f"a window of {list(self.extents)} does not fit an image of {list(image)}")
+        sizes: Shape = ()
+        for size, (before, after), extent, stride in zip(image, self.padding, self.extents, self.strides):
+            sizes += ((size + (before + after - extent)) // stride + 1,)
+            if sizes[-1] < 0:
+                raise InvalidArgumentError(f"a window of {list(self.extents)} does not fit an image of {list(image)}")
         return sizes
+
+    @cached_property
+    def _pads_much(self) -> bool:
+        return any(dims.is_open(pair) or sum(pair) > _USUAL_PADDING for pair in self.padding)
 
     def output_shape(self, x: Shape, channels: int) -> Shape:
         size = self.output_size(x[1:-1])
-        if any(dims.is_open(pair) or sum(pair) > _USUAL_PADDING for pair in self.padding):
+        if self._pads_much:
             limits.check_table("the padded input", x[0], *(n + sum(p) for n, p in zip(x[1:], self.padding)), x[-1])
         return (x[0], *size, channels)
 

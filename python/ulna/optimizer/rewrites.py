@@ -1,6 +1,7 @@
 """Local rewrites, and the single walk that applies any number of them."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from ulna.core.records import frozen
@@ -12,18 +13,21 @@ from ulna.layers import BinaryOperation, Descriptor, ElementwiseBinary
 Replacement: TypeAlias = Callable[[Builder, Layer, Any], Tensor | None]
 
 
-@frozen
+@frozen(eq=False)
 class Rewrite:
     kinds: frozenset[type | BinaryOperation]
     replacement: Replacement
     rounds: bool = False
 
-    def applies_to(self, descriptor: Descriptor) -> bool:
-        return not self.kinds.isdisjoint((_kind(descriptor), *type(descriptor).__mro__))
-
 
 def _kind(descriptor: Descriptor) -> type | BinaryOperation:
     return descriptor.operation if type(descriptor) is ElementwiseBinary else type(descriptor)
+
+
+@functools.cache
+def _fitting(rewrites: tuple[Rewrite, ...], kind: type | BinaryOperation) -> list[Rewrite]:
+    kinds = kind.__mro__ if isinstance(kind, type) else (kind, *ElementwiseBinary.__mro__)
+    return [each for each in rewrites if not each.kinds.isdisjoint(kinds)]
 
 
 def rewrite(*kinds: type | BinaryOperation, rounds: bool = False) -> Callable[[Replacement], Rewrite]:
@@ -34,19 +38,17 @@ def rewrite(*kinds: type | BinaryOperation, rounds: bool = False) -> Callable[[R
     return lambda replacement: Rewrite(frozenset(kinds), replacement, rounds)
 
 
-def apply_rewrites(network: Builder, rewrites: Sequence[Rewrite], decisive: set[Tensor] | None = None) -> None:
+def apply_rewrites(network: Builder, rewrites: tuple[Rewrite, ...], decisive: set[Tensor] | None = None) -> None:
     """Visits producers first, new layers included, so a rewrite sees inputs that are already as simple as they get.
 
     `decisive` holds the tensors whose last bits must stay, and gains those that replace them.
     """
     decisive = set() if decisive is None else decisive
-    by_kind: dict[type | BinaryOperation, list[Rewrite]] = {}
     pending = network.layers[::-1]
     known = set(pending)
     while pending:
         layer = pending.pop()
-        if (fitting := by_kind.get(kind := _kind(layer.descriptor))) is None:
-            fitting = by_kind[kind] = [each for each in rewrites if each.applies_to(layer.descriptor)]
+        fitting = _fitting(rewrites, _kind(layer.descriptor))
         if not fitting or layer.output.producer is not layer:
             continue
         network.context = layer.name

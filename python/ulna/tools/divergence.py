@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from ulna._native import ancestors
 from ulna.errors import require
 from ulna.formats import ModelFile, parse
 from ulna.formats.source import Lowering, Source
-from ulna.graph.network import Network, ancestors
+from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Activation, Softmax
 from ulna.optimizer import optimize

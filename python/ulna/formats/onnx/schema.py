@@ -86,9 +86,10 @@ def _merge_all_but(number: int, message: Message, encoded: memoryview) -> list[m
 
 def _varint(encoded: memoryview, position: int) -> tuple[int, int]:
     """The number at `position`, and the position after it."""
-    value = 0
-    for index, byte in enumerate(encoded[position : position + 10]):
-        value |= (byte & 0x7F) << 7 * index
+    value = shift = 0
+    while position < len(encoded) and shift < 64:
+        byte, position = encoded[position], position + 1
         if byte < 0x80:
-            return value, position + index + 1
+            return value | byte << shift, position
+        value, shift = value | (byte & 0x7F) << shift, shift + 7
     raise EOFError

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from ulna.core import limits
-from ulna.core.files import LEAST_OPEN_BYTES, OpenFile
+from ulna.core.files import OpenFile
 from ulna.errors import ModelError, is_from_system, reading
+from ulna.formats import LEAST_OPEN_BYTES
 from ulna.formats.onnx.schema import Message
 from ulna.formats.source import ExternalData
-from ulna.formats.stored import Stored
+from ulna.formats.stored import Pages, Stored
 from ulna.plans.stored import ExternalKey
 from ulna.tensor import Buffer, TensorInfo
 
@@ -26,7 +27,7 @@ class Storage:
         self._folders = tuple(folders)
         self._external: dict[ExternalKey, Buffer | Stored] = dict(contents or {})
         self._files: dict[Path, OpenFile] = {}
-        self._own: tuple[OpenFile, mmap.mmap] | None = None
+        self._own: tuple[OpenFile, Pages] | None = None
         self._stored: list[Stored] = []
         self._read_again: set[OpenFile] = set()
         #: The bytes of external data that have been read.
@@ -35,8 +36,13 @@ class Storage:
 
     def open_model(self, file: OpenFile) -> memoryview:
         """The contents of the model's own file, in which large tensors are then left."""
-        self._own = file, file.read(0, file.size)[0]
-        return memoryview(self._own[1])[: file.size].toreadonly()
+        self._own = file, Pages(file.read(0, file.size)[0])
+        return memoryview(self._own[1].memory)[: file.size].toreadonly()
+
+    @property
+    def lends_bytes(self) -> bool:
+        """Whether a tensor that is not left in the file must be copied out of those contents."""
+        return self._own is not None
 
     def end_reading(self) -> None:
         self._own = None
@@ -60,9 +66,9 @@ class Storage:
             if not self._own or raw is None or len(raw) != info.nbytes:
                 return None
             file, pages = self._own
-            offset = _address(raw) - _address(pages)
+            offset = _address(raw) - _address(pages.memory)
             self._read_again.add(file)
-            self._stored.append(Stored(info, file, offset, pages, offset))
+            self._stored.append(Stored(info, file, offset, pages))
             return self._stored[-1]
         if self._expected < LEAST_OPEN_BYTES or (key := self._key(proto, info.nbytes)) in self._external:
             return None
@@ -70,7 +76,7 @@ class Storage:
         if path not in self._files and len(self._files) == _MOST_OPEN_FILES:
             return None
         file = self._files[path] = self._files.get(path) or OpenFile(path)
-        self._external[key] = stored = Stored(info, file, key[1], *file.read(*key[1:]))
+        self._external[key] = stored = Stored(info, file, key[1])
         self._read_again.add(file)
         self._stored.append(stored)
         return stored

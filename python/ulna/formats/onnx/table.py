@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
+from ulna._native import holds_only
 from ulna.core.forking import cached_property
 from ulna.core.records import frozen
 from ulna.core.streams import Stream
@@ -53,7 +54,13 @@ class Operator:
     def takes_any_value(self) -> bool:
         return any(p.annotation == Value for p in self._inputs)
 
+    @cached_property
+    def _accepted(self) -> set[tuple[bool, ...]]:
+        return set()
+
     def check_inputs(self, names: tuple[str, ...]) -> None:
+        if (are_given := tuple(map(bool, names))) in self._accepted:
+            return
         parameters = self._inputs
         if parameters and parameters[-1].kind is inspect.Parameter.VAR_POSITIONAL:
             parameters = parameters[:-1] + parameters[-1:] * (len(names) + 1 - len(parameters))
@@ -66,6 +73,7 @@ class Operator:
             may_be_a_gap = index < len(names) and parameter.annotation in (Tensor | None, Value)
             if not (given or may_be_a_gap or parameter.default is None):
                 raise ModelError(f"input {index} is missing")
+        self._accepted.add(are_given)
 
     def bind(self, attributes: Mapping[str, Any], refuse: Callable[[str], None]) -> dict[str, Any]:
         """The attributes as keyword arguments."""
@@ -87,6 +95,8 @@ class Operator:
 
 
 def _converted(value: Any, annotation: Any) -> Any:
+    if type(value) is annotation or (annotation is Ints and holds_only(value, (int,))):
+        return value
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (types.UnionType, typing.Union):
         undefined_type = arguments[0] == DType and isinstance(value, int) and not value

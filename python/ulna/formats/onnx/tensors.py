@@ -106,7 +106,7 @@ def read_only(array: Array) -> Array:
 
 
 def _shape(proto: Message) -> tuple[int, ...]:
-    shape = tuple(proto.dims)
+    shape = tuple(proto.dims[:])
     if len(shape) > limits.MAX_RANK or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56:
         raise ModelError(f"a tensor has the impossible shape {list(shape)}")
     return shape
@@ -114,6 +114,7 @@ def _shape(proto: Message) -> tuple[int, ...]:
 
 def _elements(proto: Message, dtype: DType, count: int, storage: Storage, raw: bytes | memoryview | None) -> Array:
     size = count * dtype.itemsize
+    is_lent = raw is not None and storage.lends_bytes
     if proto.data_location == proto.EXTERNAL:
         raw = storage.external_data(proto, size)
     elif raw is None and proto.HasField("raw_data"):
@@ -128,4 +129,4 @@ def _elements(proto: Message, dtype: DType, count: int, storage: Storage, raw: b
     if len(raw) != size:
         raise ModelError(f"tensor {proto.name!r}: expected {size} bytes, found {len(raw)}")
     array = np.frombuffer(raw, dtype)
-    return array.copy() if size <= _COPIED_BYTES else array
+    return array.copy() if is_lent or size <= _COPIED_BYTES else array

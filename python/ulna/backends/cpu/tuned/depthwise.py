@@ -91,7 +91,7 @@ def _pack_integers(layer: DepthwiseConvolution, site: Site, phases: int, traits:
     """cpp/kernels/depthwise.h has the layout, and dot/depthwise.cpp the order of a chunk's elements."""
     x, y, window = site.inputs[0], site.outputs[0], layer.window(site.inputs[1].shape)
     channels, values = x.shape[3], centred_weights(layer, site)
-    vector, lane = np.ogrid[:4, : traits.lanes]
+    vector, lane = np.arange(4)[:, None], np.arange(traits.lanes)
     if traits.has_dot_bytes and x.dtype.itemsize == y.dtype.itemsize == 1 and fits_int8(values):
         staged, stored = IntegerInput.for_bytes(x, traits), values.astype(np.int8)
         order = 16 * (lane // 4) + 4 * vector + lane % 4
@@ -105,7 +105,7 @@ def _pack_integers(layer: DepthwiseConvolution, site: Site, phases: int, traits:
     table = np.vstack([staged.folded_bias(site, values), multipliers.view(np.int32), groups.reshape(-1, channels)])
     elements = np.arange(phases)[:, None] * order.size + order.ravel()
     weights = aligned_empty((phases, len(table), order.size), np.int32)
-    weights[...] = table[:, elements % channels].transpose(1, 0, 2)
+    weights[...] = table.take(elements % channels, axis=1).transpose(1, 0, 2)
     if staged.size == 2 and traits.splits_words:
         split_words(weights[:, 2:], traits.lanes)
     return Packed(

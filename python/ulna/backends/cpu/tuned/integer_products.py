@@ -78,9 +78,8 @@ class IntegerInput:
 
     def folded_bias(self, site: Site, centred: Array) -> Array:
         """The bias less the zero point's part of each sum. It may wrap, as the sums then wrap back."""
-        return np.asarray(_bias(site) - self.zero_point * centred.sum(axis=1, dtype=np.int32).astype(np.int64)).astype(
-            np.int32
-        )
+        sums = centred.sum(axis=1, dtype=np.int32).astype(np.int64) if self.zero_point else np.zeros(len(centred), int)
+        return np.asarray(_bias(site) - self.zero_point * sums).astype(np.int32)
 
 
 def fits_int8(values: Array) -> bool:

@@ -91,9 +91,12 @@ def fillings(window: Window, x: TensorInfo, weights: TensorInfo, y: TensorInfo, 
     if outputs > _MOST_MERGED_VECTORS * lanes:
         return found
     if not dims.same(is_large := dims.at_least(math.prod(y.shape[:3]), _LEAST_MERGED_PIXELS), 0):
+        is_open = dims.is_open(y.shape[2])
         for merged in range(2, lanes + 1):
-            divides = 1 - dims.at_least(y.shape[2] % merged, 1)
             # Each count that only may divide an open width needs weights of its own, so few of those are offered.
+            if dims.nominal(y.shape[2]) % merged and not (is_open and merged.bit_count() == 1):
+                continue
+            divides = 1 - dims.at_least(y.shape[2] % merged, 1)
             if dims.same(divides, 1) or (dims.is_open(divides) and merged.bit_count() == 1):
                 found.append(Filling(cost(merged), merged, 1, True, is_large * divides))
     if not x.quantization or (per_unit == 4 and y.dtype.itemsize == 1 and _is_plain_int8(weights)):
