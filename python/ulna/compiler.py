@@ -2,30 +2,33 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ulna.backends import LoadContext
 from ulna.backends.cpu import CpuBackend
 from ulna.backends.cpu.compiler import CpuCompiler
-from ulna.backends.cpu.rewriting.batch_slices import separate_items
 from ulna.core import dims, limits
 from ulna.core.dims import Trace
 from ulna.core.preparation import preparing
 from ulna.errors import Error, StepsNeeded, UnsupportedError
 from ulna.formats.source import Answer, Cut, KnownValues, Source
+from ulna.graph.builder import Builder
 from ulna.graph.size_arithmetic import MOST_ELEMENTS
-from ulna.optimizer import constant_bytes, simplified
+from ulna.optimizer import constant_bytes, make_ready
 from ulna.optimizer.placement import place
 from ulna.plans.bindings import Notes
 from ulna.plans.descriptions import TensorSpec, check_shapes
-from ulna.plans.protocols import Bound
 from ulna.plans.specs import Instruction, OutputSpec, VariantSpec
 from ulna.plans.summaries import Summary
 from ulna.plans.tape import Tape, flat_shapes, with_values
 from ulna.profiling import new_guid
 from ulna.runtime.step_notes import bytes_held, output_specs, step_notes, variable_specs
 from ulna.tensor import Shape
+
+if TYPE_CHECKING:
+    from ulna.plans.protocols import Bound
 
 #: A value's place among those of a run, and the value.
 _Values = Iterator[tuple[int, int]]
@@ -52,7 +55,7 @@ class Tracer:
         self._source.release()
 
     @preparing("preparing the model")
-    def trace(self, values: Sequence[int], earlier: Sequence[Bound], assumes_finite: bool) -> VariantSpec:
+    def trace(self, values: Sequence[int], earlier: "Sequence[Bound]", assumes_finite: bool) -> VariantSpec:
         """The variant for a stage that follows `earlier`. One with no program leaves its shapes to loaded networks."""
         trace, remaining = Trace(), enumerate(values)
         dims.current_layer.set("")
@@ -109,7 +112,8 @@ class Tracer:
     ) -> VariantSpec:
         lowered = self._source.lower(shapes, known, self._outputs)
         cut = lowered if isinstance(lowered, Cut) else None
-        network = simplified(lowered.network if isinstance(lowered, Cut) else lowered, ends_in_cut=cut is not None)
+        network = Builder.copy_of(lowered.network if isinstance(lowered, Cut) else lowered)
+        make_ready(network, ends_in_cut=cut is not None)
         compiler = CpuCompiler(self._context if assumes_finite else self._context._for_any_values())
         try:
             placement = place(network, [CpuBackend(compiler)])
@@ -117,8 +121,11 @@ class Tracer:
             raise _DeclinedError(error) from None
         constants, held = constant_bytes(network), bytes_held(network, network.layers)
         limits.MEMORY.check("the network", held)
-        is_whole = not known and not cut and any(dims.is_open(shape[:1]) for shape in shapes.values())
-        batch = separate_items(network) if is_whole else None
+        batch = None
+        if not known and not cut and any(dims.is_open(shape[:1]) for shape in shapes.values()):
+            from ulna.backends.cpu.rewriting.batch_slices import separate_items
+
+            batch = separate_items(network)
         program, layout, kernels = compiler.write(network)
 
         outputs, needed = output_specs(network), len(cut.needed) if cut else 0
@@ -150,7 +157,7 @@ def _with_one_item(inputs: Sequence[TensorSpec]) -> dict[str, Shape] | None:
     return {spec.name: tuple(1 if size is None else size for size in spec.shape or ()) for spec in inputs}
 
 
-def _known_values(trace: Trace, binding: Bound, remaining: _Values) -> KnownValues:
+def _known_values(trace: Trace, binding: "Bound", remaining: _Values) -> KnownValues:
     """Takes the values of one cut. A few integers become symbols, and anything else is pinned."""
     notes: Notes = binding.variant.notes
 

@@ -1,5 +1,7 @@
 """The exceptions. Every failure that Ulna reports is an `Error`."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -34,7 +36,7 @@ class StepsNeeded(Exception):  # noqa: N818
     tape: Sequence[tuple[str, int, int]] = ()
 
     @classmethod
-    def at(cls, position: int) -> "StepsNeeded":
+    def at(cls, position: int) -> StepsNeeded:
         (request := cls()).position = position
         return request
 

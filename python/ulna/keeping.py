@@ -1,16 +1,20 @@
 """What happens to an opened model as it is traced: its weights are held once, and its variants go into the cache."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from ulna.errors import ModelError
 from ulna.loading import Opened
 from ulna.plans import cache
-from ulna.plans.protocols import Variant
 from ulna.plans.specs import VariantSpec
 from ulna.plans.stored import CompiledFile, ExternalKey, OutputNames
 from ulna.plans.variants import TracedVariant
-from ulna.plans.writing import BlobIndex, Contents, Plan
 from ulna.tensor import Array, Buffer
+
+if TYPE_CHECKING:
+    from ulna.plans.protocols import Variant
 
 # Each new one has the whole entry written again.
 _MOST_CACHED_VARIANTS = 24
@@ -79,6 +83,8 @@ def settle(opened: Opened, packed: Array) -> Array:
 def _mapped_or_same(opened: Opened, blob: Array) -> Array:
     """So that weights which are packed again are not held twice."""
     if (index := opened.mapped) is None:
+        from ulna.plans.writing import BlobIndex
+
         index = BlobIndex()
         for variant in (x for each in _whole_variants(opened).values() for x in each):
             for mapped in variant.encoded.blobs:
@@ -101,6 +107,8 @@ def _parts(opened: Opened) -> Iterator[tuple[ExternalKey | None, Iterable[Buffer
 
 
 def _write(opened: Opened, entry: cache.Entry) -> None:
+    from ulna.plans.writing import Contents, Plan
+
     known = examples(opened, opened.signature)
     source, variants = opened.source, _whole_variants(opened)
     ports = source.ports(opened.signature)

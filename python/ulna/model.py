@@ -119,7 +119,7 @@ def _unpickle(data: bytes, origin: _Origin, backends: Sequence[str], cells: dict
 
     options = origin.threads, origin.signature, origin.fp16
     variables = {name: (cell.initial, cell.current) for name, cell in cells.items()}
-    is_there = isinstance(origin.file, str) and os.path.isfile(origin.file) and read(origin.file)[0] == data
+    is_there = isinstance(origin.file, str) and os.path.isfile(origin.file) and read(origin.file) == data
     return _restore(origin.file if is_there else data, {}, backends, options, variables)
 
 
@@ -343,7 +343,7 @@ def _checked(opened: Opened, inputs: Sequence[TensorSpec]) -> CheckedSource:
 def _tracer(opened: Opened, inputs: Sequence[TensorSpec], names: OutputNames, context: LoadContext) -> Tracer:
     from ulna.compiler import Tracer
 
-    age_imports()
+    age_imports("the compiler")
     opened.source.pack_weights(partial(_settle, opened))
     return Tracer(_checked(opened, inputs), inputs, names, context)
 
@@ -478,9 +478,14 @@ class Internals:
     def first_stage(self, shapes: Mapping[str, Shape], outputs: Sequence[str] | None = None) -> Summary:
         return _summaries(self._model._prepare(shapes, None if outputs is None else tuple(outputs)))[0]
 
+    def output_shapes(self, shapes: Mapping[str, Shape], outputs: OutputNames) -> Mapping[str, Shape] | None:
+        """Those of `first_stage`, without the cost of its notes."""
+        prepared = self._model._prepare(shapes, outputs)
+        return prepared[0].summary().output_shapes if isinstance(prepared, list) else prepared.latest()[0].output_shapes
+
     def stages(self, feed: Mapping[str, Array]) -> list[Summary]:
         """Those that a run would have. The model is run only if its shapes depend on values."""
-        if self.first_stage({name: array.shape for name, array in feed.items()}).output_shapes is None:
+        if self.output_shapes({name: array.shape for name, array in feed.items()}, None) is None:
             self._model.run(feed)
         return self.latest()
 

@@ -1,5 +1,7 @@
 """What is known of a tensor before it has contents: shape, element type and quantisation."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -107,7 +109,7 @@ class Quantization:
         require(self.axis is None, "expected one zero point, found per-axis quantisation")
         return self.zero_points[0]
 
-    def along(self, axis: int) -> "Quantization":
+    def along(self, axis: int) -> Quantization:
         """The same parameters, for a tensor whose quantised axis has moved to `axis`."""
         if self.axis in (None, axis):
             return self
@@ -171,7 +173,7 @@ class TensorInfo:
         """The one zero point; 0 when not quantised."""
         return self.quantization.zero_point if self.quantization else 0
 
-    def with_shape(self, shape: Iterable[int]) -> "TensorInfo":
+    def with_shape(self, shape: Iterable[int]) -> TensorInfo:
         return TensorInfo(shape, self.dtype, self.quantization)
 
     def __str__(self) -> str:

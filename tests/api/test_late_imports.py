@@ -13,9 +13,9 @@ def test_every_rule_is_found_from_its_kind_of_layer():
             assert set(map(id, rules)) <= set(map(id, rule_table.rules_for(kind))), f"{kind} in {module}"
 
 
-def test_every_rare_operator_is_found_from_its_domain():
+def test_every_operator_is_found_from_its_domain():
     for module in pkgutil.iter_modules(operators.__path__):
         importlib.import_module(f"{operators.__name__}.{module.name}")
-    for name in table.OPERATORS.keys() - operators._COMMON:
-        families = {version.lower.__module__.rpartition(".")[2] for version in table.OPERATORS[name]}
-        assert families <= set(operators._RARER[name.rpartition(".")[0]].split()), name
+    for name, versions in table.OPERATORS.items():
+        (family,) = {version.lower.__module__.rpartition(".")[2] for version in versions}
+        assert family in operators._FAMILIES[name.rpartition(".")[0]].split(), name

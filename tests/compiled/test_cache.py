@@ -82,7 +82,7 @@ print(*sorted(parts), *{{"dataclasses"}} & {{*sys.modules}})
 ulna.layers.Activation, ulna.Network, ulna.backends.Backend"""
     miss, hit = (subprocess.check_output([sys.executable, "-c", code], text=True).split() for _ in range(2))
     assert {"formats", "layers", "optimizer"} < set(miss)
-    assert hit == ["_native", "core", "errors", "loading", "model", "plans", "tensor"]
+    assert hit == ["_bytecode", "_native", "core", "errors", "loading", "model", "plans", "tensor"]
 
 
 def imported_on_a_hit(code):
@@ -124,13 +124,13 @@ def test_inferred_output_shapes_are_cached(order, tmp_path):
     assert shapes() == [[2, "n"], (2, 1)]
 
 
-def test_an_interpreter_runs_a_cached_model_without_lowering_it():
+def test_an_interpreter_runs_a_cached_model_without_reading_its_operators():
     modules = imported_on_a_hit(f"""from ulna.compat.tflite import Interpreter
 interpreter = Interpreter({str(DIGITS)!r})
 interpreter.allocate_tensors()
 interpreter.invoke()
 print(interpreter.get_input_details(), interpreter.get_tensor(interpreter.get_output_details()[0]["index"]))""")
-    assert not modules & {"ulna.formats.source", "ulna.optimizer", "ulna.backends"}
+    assert not modules & {"ulna.formats.tflite.file", "ulna.layers", "ulna.optimizer", "ulna.backends"}
 
 
 @pytest.mark.parametrize("changed", ["m.onnx", "w"])

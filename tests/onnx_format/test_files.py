@@ -263,12 +263,3 @@ def test_damage_anywhere_gives_only_ulna_errors():
             with contextlib.suppress(ulna.Error):
                 loaded += bool(ulna.load(damaged, ["CpuRef"]))
     assert 0 < loaded < 3 * len(data)
-
-
-def test_no_operator_has_versions_among_both_the_common_and_the_rarer_families():
-    code = """from ulna.formats.onnx import operators, table
-common = {name: len(versions) for name, versions in table.OPERATORS.items()}
-operators.import_all()
-assert len(table.OPERATORS) > len(common) > 100
-assert all(len(table.OPERATORS[name]) == count for name, count in common.items())"""
-    subprocess.run([sys.executable, "-c", code], check=True)

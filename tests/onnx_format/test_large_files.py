@@ -15,7 +15,8 @@ from harness import assert_same, not_on_windows, remove_folder
 from onnx_format.models import floats, parse
 from runtime.samples import run_script
 from ulna.backends.cpu.tuned import convolution
-from ulna.core.files import LEAST_OPEN_BYTES, OpenFile
+from ulna.core.files import OpenFile
+from ulna.formats import LEAST_OPEN_BYTES
 from ulna.model import Internals
 
 WIDTH = 1024
@@ -148,7 +149,24 @@ def test_the_memory_limit_is_checked_before_the_weights_are_read(original, monke
     assert sum(call.args[2] for call in read.call_args_list) < 100
 
 
-@pytest.mark.parametrize("reader", ["ulna.core.system.read_at", "pathlib.Path.stat"])
+@pytest.mark.parametrize("reader", ["ulna.core.system.read_at", "os.stat"])
 def test_an_alarms_timeout_is_not_taken_for_a_fault_of_the_file(original, reader):
     with mock.patch(reader, side_effect=TimeoutError), pytest.raises(TimeoutError):
         ulna.load(original)
+
+
+def test_constants_between_packed_weights_keep_their_values(tmp_path):
+    """The memory around a weight goes with it. These are too small, or of the wrong type, to be left in the file."""
+    nodes = " ".join(f"p{i} = MatMul(t{i}, w{i}) t{i + 1} = Add(p{i}, b{i})" for i in range(DEPTH))
+    model = parse(f"g (float[4, {WIDTH}] t0) => (float[4, {WIDTH}] t{DEPTH}) {{ {nodes} }}")
+    constants = {}
+    for i in range(DEPTH):
+        constants[f"w{i}"] = np.eye(WIDTH, dtype="f") + np.float32(1e-30)
+        constants[f"b{i}"] = np.full((4, WIDTH), 1 + i, "f")
+        constants[f"m{i}"] = np.ones((128, WIDTH), bool)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in constants.items())
+    onnx.save(model, tmp_path / "model.onnx")
+    loaded, feed = ulna.load(tmp_path / "model.onnx"), np.zeros((4, WIDTH), "f")
+    assert_same(loaded.run(feed)[f"t{DEPTH}"], feed + DEPTH * (DEPTH + 1) / 2)
+    for name, value in loaded.run(feed, ["b3", "m3", "w3"]).items():
+        assert np.array_equal(value, constants[name])

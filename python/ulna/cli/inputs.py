@@ -140,7 +140,7 @@ def one_run(options: argparse.Namespace, words: Sequence[str], model: str, sourc
         return {}
     found = samples(words, source.inputs, options.zeros)
     require(len(found) == 1, f"expected the inputs of one run, found {len(found)} runs")
-    how = preparation(options, read_metadata(source, read(model)[0]))
+    how = preparation(options, read_metadata(source, read(model)))
     return found[0].read(shaped_inputs(source, largest(given_shapes(options, model))), how)[0]
 
 

@@ -58,7 +58,7 @@ class _Result:
 def main(options: argparse.Namespace) -> int:
     model = shared.load_model(options)
     source, words = Internals(model).source, options.inputs or []
-    metadata = read_metadata(source, read(options.model)[0])
+    metadata = read_metadata(source, read(options.model))
     labels = Labels.parse(options.labels.read_bytes(), str(options.labels)) if options.labels else metadata.labels
     how, samples = inputs.preparation(options, metadata), inputs.samples(words, model.inputs, options.zeros)
     inputs.require_all(samples[0], model.inputs)

@@ -13,7 +13,7 @@ from ulna.compat._errors import CompatRuntimeError, CompatValueError, raising
 from ulna.core.context import DEFAULT_BACKENDS, LoadContext
 from ulna.errors import Error
 from ulna.formats import read
-from ulna.formats.tflite.file import File, Signature, StatedQuantization, Subgraph, TensorRecord
+from ulna.formats.tflite.container import Container, Signature, TensorRecord, Tensors, reading_tables
 from ulna.loading import backend_ids
 from ulna.model import Internals, Model, Options, load_with
 from ulna.plans.arrays import input_arrays
@@ -21,6 +21,7 @@ from ulna.plans.state import State
 from ulna.tensor import Array, Shape
 
 if TYPE_CHECKING:
+    from ulna.formats.tflite.file import OperatorRecord
     from ulna.formats.tflite.source import TfLiteSource
 
 __all__ = ["Delegate", "Interpreter", "OpResolverType", "SignatureRunner", "load_delegate"]
@@ -43,42 +44,48 @@ def load_delegate(library: str | os.PathLike[str], options: Mapping[str, object]
         raise CompatValueError(f"Failed to load delegate from {os.fspath(library)}\n{error}") from None
 
 
-def _indices(records: Sequence[TensorRecord]) -> dict[str, int]:
-    return {record.name: index for index, record in enumerate(records)}
-
-
 class _Entry:
     """The tensors of the first subgraph or of a signature's, which the interpreter and its runners all see."""
 
-    def __init__(self, model: Model, file: File, subgraph: int, graph: Subgraph, preserves_all: bool = False) -> None:
-        self._model, self._file, self._subgraph, self._wants_inner = model, file, subgraph, preserves_all
-        self.graph = graph
-        indices = _indices(graph.tensors)
-        self._shapes = [record.info.shape for record in graph.tensors]
+    def __init__(self, model: Model, data: bytes, subgraph: int, tensors: Tensors, preserves_all: bool = False) -> None:
+        self._model, self._data, self._subgraph, self._wants_inner = model, data, subgraph, preserves_all
+        self.tensors, self.indices = tensors, {name: index for index, name in enumerate(tensors.names)}
+        self._records: dict[int, TensorRecord] = {}
+        #: Those that are no longer the file's.
+        self._shapes: dict[int, Shape] = {}
         self._values: dict[int, Array] = {}
         #: The buffers of the inputs and the state tensors by name, or None until they are allocated.
         self._feed: dict[str, Array] | None = None
         #: Whether the inputs are still those of the latest run.
         self._has_run = False
-        self._inputs = {spec.name: indices[spec.name] for spec in model.inputs}
-        self._state = {name: index for name, index in self._inputs.items() if graph.tensors[index].is_variable}
-        results = [*graph.outputs, *self._state.values()]
+        self._inputs = {spec.name: self.indices[spec.name] for spec in model.inputs}
+        self._state = {name: index for name, index in self._inputs.items() if self.record(index).is_variable}
+        results = [*tensors.outputs, *self._state.values()]
         if preserves_all:
-            results += (i for operator in graph.operators for i in operator.outputs if not graph.tensors[i].is_resource)
-        self._results = {graph.tensors[index].name: index for index in results}
-
-    def record(self, index: int) -> TensorRecord:
-        if not 0 <= index < len(self.graph.tensors):
-            raise CompatValueError(f"expected a tensor index below {len(self.graph.tensors)}, found {index}")
-        return self.graph.tensors[index]
+            results += (i for operator in self._operators for i in operator.outputs if not self.record(i).is_resource)
+        self._results = {tensors.names[index]: index for index in results}
 
     @functools.cached_property
-    def _quantizations(self) -> list[StatedQuantization]:
-        with raising(CompatValueError):
-            return self._file.stated_quantizations(self._subgraph)
+    def _operators(self) -> "list[OperatorRecord]":
+        from ulna.formats.tflite.file import File
+
+        return File(self._data).operators(self._subgraph)
+
+    def record(self, index: int) -> TensorRecord:
+        if index not in self._records:
+            if not 0 <= index < len(self.indices):
+                raise CompatValueError(f"expected a tensor index below {len(self.indices)}, found {index}")
+            with raising(CompatValueError), reading_tables():
+                self._records[index] = self.tensors.record(index)
+        return self._records[index]
+
+    def _shape(self, index: int) -> Shape:
+        return self._shapes.get(index, self.record(index).info.shape)
 
     def details(self, index: int) -> dict[str, Any]:
-        record, shape, (scales, zero_points, axis) = self.record(index), self._shapes[index], self._quantizations[index]
+        record, shape = self.record(index), self._shape(index)
+        with raising(CompatValueError), reading_tables():
+            scales, zero_points, axis = self.tensors.stated_quantization(index)
         return {
             "name": record.name,
             "index": index,
@@ -98,14 +105,14 @@ class _Entry:
 
     def resize(self, index: int, shape: Shape, strict: bool = False) -> None:
         record = self.record(index)
-        if record.name in self._inputs and shape == self._shapes[index] and not strict:
+        if record.name in self._inputs and shape == self._shape(index) and not strict:
             return
         if record.name not in self._inputs or min(shape, default=0) < 0:
             raise CompatValueError(f"cannot resize {record.name!r} to {list(shape)}: expected an input and a shape")
         fits = len(shape) == len(record.open_shape) and all(n in (None, m) for n, m in zip(record.open_shape, shape))
         if strict and not fits:
             raise CompatRuntimeError(f"input {record.name!r}: expected {list(record.open_shape)}, found {list(shape)}")
-        if shape != self._shapes[index]:
+        if shape != self._shape(index):
             if not fits:  # LiteRT lets any dimension change, and leaves it to the operators to object
                 Internals(self._model).allow_any_shape(record.name)
             self._shapes[index], self._feed, self._has_run = shape, None, False
@@ -114,22 +121,21 @@ class _Entry:
         """After a change of shape, the state tensors start afresh."""
         if self._feed is not None:
             return
-        shapes = {name: self._shapes[index] for name, index in self._inputs.items()}
+        shapes = {name: self._shape(index) for name, index in self._inputs.items()}
         with raising(CompatRuntimeError):
-            stage = Internals(self._model).first_stage(shapes, tuple(self._results) if self._wants_inner else None)
-        if stage.output_shapes is not None:  # else the outputs' shapes wait for a run
-            for name, index in self._results.items():
-                self._shapes[index] = stage.output_shapes[name]
+            found = Internals(self._model).output_shapes(shapes, tuple(self._results) if self._wants_inner else None)
+        if found is not None:  # else the outputs' shapes wait for a run
+            self._shapes |= {index: found[name] for name, index in self._results.items()}
         for index in (*self._inputs.values(), *self._results.values()):
-            if index not in self._values or self._values[index].shape != self._shapes[index]:
-                self._values[index] = np.zeros(self._shapes[index], self.graph.tensors[index].info.dtype)
+            if index not in self._values or self._values[index].shape != self._shape(index):
+                self._values[index] = np.zeros(self._shape(index), self.record(index).info.dtype)
         self._feed = {name: self._values[index] for name, index in self._inputs.items()}
         self.reset_state()
 
     def reset_state(self) -> None:
         for index in self._state.values():
             if index in self._values:
-                self._values[index][...] = self.graph.tensors[index].info.zero_point
+                self._values[index][...] = self.record(index).info.zero_point
 
     def set(self, index: int, array: Array) -> None:
         name = self.record(index).name
@@ -196,13 +202,13 @@ class _Entry:
 
     def _can_recover(self, index: int) -> bool:
         """Programs take embeddings from the last operator's inputs, which nothing in TFLite's arena overwrites."""
-        if not self._has_run or not any(index in last.inputs for last in self.graph.operators[-1:]):
+        if not self._has_run or not any(index in last.inputs for last in self._operators[-1:]):
             return False
         return not cast("TfLiteSource", Internals(self._model).source).has_state
 
     def _recover(self, index: int) -> Array:
         """Runs again for this tensor, which later runs give along with the outputs."""
-        name = self.graph.tensors[index].name
+        name = self.record(index).name
         results = self._results | {name: index}
         with raising(CompatValueError):
             value = self._model.run(self._feed, list(results))[name]
@@ -242,20 +248,21 @@ class Interpreter:
         threads = next((delegate._threads for delegate in delegates if delegate._threads), num_threads)
         fp16 = any(delegate._fp16 for delegate in delegates)
         with raising(CompatValueError):
-            self._data = read(given[0])[0]
+            self._data = read(given[0])
             if self._data[4:8] != b"TFL3":
                 raise CompatValueError("expected a TFLite model, whose bytes 4 to 7 are TFL3")
             self._backends = backend_ids(backends)
             self._context, self._state = LoadContext(threads, fp16), State()
-            self._file = File(self._data)
-            graph = self._file.subgraph(0)
+            self._container = Container(self._data)
+            tensors = self._container.tensors(0)
             # Only then is it the model that `load` gives, which may be in the cache.
-            stands_alone = not any(x.is_variable or x.is_resource for x in graph.tensors)
+            with reading_tables():
+                stands_alone = not tensors.has_state
             if stands_alone and model_path is not None and os.path.isfile(model_path):
                 model = load_with(model_path, self._backends, Options(threads, None, fp16))
             else:
                 model = self._model(None)
-            self._main = _Entry(model, self._file, 0, graph, experimental_preserve_all_tensors)
+            self._main = _Entry(model, self._data, 0, tensors, experimental_preserve_all_tensors)
         self._entries = {0: self._main}
 
     def _model(self, signature: str | None) -> Model:
@@ -272,13 +279,13 @@ class Interpreter:
         self._main.resize(input_index, tuple(map(int, tensor_size)), strict)
 
     def get_input_details(self) -> list[dict[str, Any]]:
-        return [*map(self._main.details, self._main.graph.inputs)]
+        return [*map(self._main.details, self._main.tensors.inputs)]
 
     def get_output_details(self) -> list[dict[str, Any]]:
-        return [*map(self._main.details, self._main.graph.outputs)]
+        return [*map(self._main.details, self._main.tensors.outputs)]
 
     def get_tensor_details(self) -> list[dict[str, Any]]:
-        return [*map(self._main.details, range(len(self._main.graph.tensors)))]
+        return [*map(self._main.details, range(len(self._main.indices)))]
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         self._main.set(tensor_index, np.asarray(value))
@@ -298,10 +305,10 @@ class Interpreter:
         self._main.reset_state()
 
     def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
-        return {s.name: {"inputs": sorted(s.inputs), "outputs": sorted(s.outputs)} for s in self._file.signatures}
+        return {s.name: {"inputs": sorted(s.inputs), "outputs": sorted(s.outputs)} for s in self._container.signatures}
 
     def get_signature_runner(self, signature_key: str | None = None) -> "SignatureRunner":
-        matches = [signature for signature in self._file.signatures if signature_key in (None, signature.name)]
+        matches = [signature for signature in self._container.signatures if signature_key in (None, signature.name)]
         if len(matches) != 1:
             raise CompatValueError(
                 f"expected a signature among {[*self.get_signature_list()]}, found {signature_key!r}"
@@ -310,19 +317,20 @@ class Interpreter:
         if signature.subgraph not in self._entries:
             with raising(CompatValueError):
                 model, index = self._model(signature.name), signature.subgraph
-                self._entries[index] = _Entry(model, self._file, index, self._file.subgraph(index))
+                self._entries[index] = _Entry(model, self._data, index, self._container.tensors(index))
         entry = self._entries[signature.subgraph]
-        return SignatureRunner(entry, signature, entry.graph.tensors)
+        inputs = {key: entry.record(entry.indices[name]) for key, name in signature.inputs.items()}
+        return SignatureRunner(entry, signature, inputs)
 
 
 class SignatureRunner:
     """Made by `get_signature_runner`. Call it with the inputs as keywords."""
 
-    def __init__(self, model: _Entry, signature: Signature, records: Sequence[TensorRecord]) -> None:
-        self._entry, indices = model, _indices(records)
+    def __init__(self, model: _Entry, signature: Signature, records: Mapping[str, TensorRecord]) -> None:
+        self._entry, indices = model, model.indices
         self._inputs = {key: indices[name] for key, name in signature.inputs.items()}
         self._outputs = {key: indices[name] for key, name in sorted(signature.outputs.items())}
-        self._dtypes = {key: records[index].info.dtype for key, index in self._inputs.items()}
+        self._dtypes = {key: record.info.dtype for key, record in records.items()}
 
     def __call__(self, /, **inputs: Any) -> dict[str, Array]:
         try:

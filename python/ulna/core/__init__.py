@@ -1,5 +1,7 @@
 """What every other package builds on."""
 
+from __future__ import annotations
+
 import importlib
 import sys
 from collections.abc import Callable, Mapping, Sequence

@@ -1,5 +1,7 @@
 """The options and shared data that workloads are made with."""
 
+from __future__ import annotations
+
 import weakref
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
@@ -45,18 +47,18 @@ class LoadContext:
         """Whether CpuAcc does. Its plans then differ from those in compiled files, which are for float32."""
         return bool(self.fp16 and _native.isa_traits()[self.isa]["has_halves"])
 
-    def _copy(self) -> "LoadContext":
+    def _copy(self) -> LoadContext:
         import copy
 
         return copy.copy(self)
 
-    def _for_any_values(self) -> "LoadContext":
+    def _for_any_values(self) -> LoadContext:
         """With the same shared objects."""
         context = self._copy()
         context.assumes_finite = False
         return context
 
-    def _for_isa(self, isa: str) -> "LoadContext":
+    def _for_isa(self, isa: str) -> LoadContext:
         """For a compiled file. It may be one that this CPU cannot run."""
         context = self._copy()
         context.fp16 = False

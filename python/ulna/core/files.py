@@ -11,8 +11,6 @@ import numpy as np
 from ulna.core import system
 from ulna.errors import ModelError, is_from_system, reading
 
-#: A model with fewer bytes in its files keeps them, and so does not depend on those files at all.
-LEAST_OPEN_BYTES = 32 << 20
 # Contents are checked in blocks of this size, which is a whole number of pages everywhere.
 _BLOCK = 64 << 10
 _STRETCHES = 64

@@ -1,5 +1,7 @@
 """A forked child has only the thread that forked, so it must never wait for one of the others."""
 
+from __future__ import annotations
+
 import _thread
 import weakref
 from collections.abc import Callable

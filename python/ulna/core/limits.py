@@ -1,5 +1,7 @@
 """Limits on what a model may ask for. Each is far above what real models need, and has an environment variable."""
 
+from __future__ import annotations
+
 import math
 import os
 

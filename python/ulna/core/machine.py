@@ -1,5 +1,7 @@
 """What this process may use of the machine: its instruction sets and its cores."""
 
+from __future__ import annotations
+
 import math
 import os
 import sys
@@ -53,7 +55,7 @@ class Target(NamedTuple):
     uncached_bytes_per_cycle: float
 
     @classmethod
-    def here(cls, isa: str, threads: int) -> "Target":
+    def here(cls, isa: str, threads: int) -> Target:
         caches = level2_cache_bytes(), level3_cache_bytes()
         return cls(isa, threads, *caches, *_native.memory_hierarchy()[2:])
 

@@ -1,5 +1,7 @@
 """What holds while a model is read, lowered, optimised and loaded."""
 
+from __future__ import annotations
+
 import functools
 import gc
 import weakref
@@ -41,8 +43,8 @@ def preparing(activity: str) -> Iterator[None]:
 
 
 @functools.cache
-def age_imports() -> None:
-    """Once, after the compiler is imported: moves all that is young to the collector's oldest generation, unexamined.
+def age_imports(part: str) -> None:
+    """Once for each part that is imported late: moves all that is young to the collector's oldest generation, unread.
 
     Most of it is Ulna's classes and functions, and walking those on their way there adds a tenth to a first load.
     """

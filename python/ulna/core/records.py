@@ -3,6 +3,8 @@
 The standard ones compile methods for each class, which took longer than all else in starting a cached model.
 """
 
+from __future__ import annotations
+
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import codecs
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ulna.core.files import LEAST_OPEN_BYTES, OpenFile
-from ulna.core.preparation import preparing
+from ulna.core.preparation import age_imports, preparing
 from ulna.errors import InvalidArgumentError, ModelError, reading
 from ulna.plans.stored import CompiledFile, ModelFile, refuse_if_cut_short
 from ulna.tensor import Buffer
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
+    from ulna.core.files import OpenFile
     from ulna.formats.source import ExternalData, Source
 
 __all__ = ["ModelFile", "parse", "parse_compiled", "read"]
+
+#: A model with fewer bytes in its files keeps them, and so does not depend on those files at all.
+LEAST_OPEN_BYTES = 32 << 20
 
 # What people mistake for a model, by how the file starts.
 _IMPOSTORS = {
@@ -31,19 +35,18 @@ _IMPOSTORS = {
 }
 
 
-def read(model: ModelFile) -> tuple[bytes, Path | None]:
-    """A model's bytes, and the folder that it came from. Those of a compiled file are the model's inside it."""
-    data, folder = _read_whole(model)
-    return bytes(file.model) if (file := CompiledFile.open(data)) else data, folder
+def read(model: ModelFile) -> bytes:
+    """Those of a compiled file are the model's inside it."""
+    return bytes(file.model) if (file := CompiledFile.open(data := _read_whole(model))) else data
 
 
-def _read_whole(model: ModelFile) -> tuple[bytes, Path | None]:
+def _read_whole(model: ModelFile) -> bytes:
     if isinstance(model, bytes | bytearray | memoryview):
-        return bytes(model), None
+        return bytes(model)
     if not isinstance(model, str | os.PathLike):
         raise InvalidArgumentError(f"expected a model's path or bytes, found {type(model).__name__}")
-    with reading(model):
-        return Path(model).read_bytes(), Path(model).absolute().parent
+    with reading(model), open(model, "rb") as file:
+        return file.read()
 
 
 def _starts_as_onnx(start: bytes) -> bool:
@@ -55,8 +58,12 @@ def _large_onnx_file(model: ModelFile) -> OpenFile | None:
     if not isinstance(model, str | os.PathLike):
         return None
     with reading(model):
-        if not Path(model).is_file() or Path(model).stat().st_size < LEAST_OPEN_BYTES:
+        if not os.access(model, os.F_OK) or os.stat(model).st_size < LEAST_OPEN_BYTES:
             return None
+    from pathlib import Path
+
+    from ulna.core.files import OpenFile
+
     return file if _starts_as_onnx((file := OpenFile(Path(model))).read_bytes(0, 8)) else None
 
 
@@ -70,7 +77,7 @@ def parse(model: ModelFile, signature: str | None = None, external: Path | Exter
         return parse_compiled(compiled, signature)
     if file := _large_onnx_file(model):
         return _parse_onnx(file, model, signature, external)
-    if compiled := CompiledFile.open(data := _read_whole(model)[0]):  # from a pipe
+    if compiled := CompiledFile.open(data := _read_whole(model)):  # from a pipe
         return parse_compiled(compiled, signature)
     refuse_if_cut_short(data)
     return _parse_data(data, model, signature, external)
@@ -110,8 +117,11 @@ def _parse_data(data: bytes, model: ModelFile, signature: str | None, external: 
 def _parse_onnx(
     file: Buffer | OpenFile, model: ModelFile, signature: str | None, external: Path | ExternalData | None
 ) -> Source:
+    from pathlib import Path
+
     from ulna.formats.onnx import OnnxSource
 
+    age_imports("the ONNX importer")
     if isinstance(model, str | os.PathLike):
         source = OnnxSource(file, Path(model).absolute().parent, Path(model).resolve().parent)
     else:

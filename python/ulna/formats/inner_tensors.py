@@ -1,23 +1,22 @@
 """What another engine needs to be told in order to show a model's inner tensors."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 
 def tflite_tensor_indices(data: bytes) -> dict[str, int]:
     """Those of the first subgraph, by the names that Ulna gives them."""
-    from ulna.formats.tflite.file import File
+    from ulna.formats.tflite.container import Container
 
-    return {record.name: index for index, record in enumerate(File(data).subgraph(0).tensors)}
+    return {name: index for index, name in enumerate(Container(data).tensors(0).names)}
 
 
-def onnx_with_outputs(data: bytes, folder: Path | None, names: Sequence[str]) -> bytes:
+def onnx_with_outputs(data: bytes, folder: str | None, names: Sequence[str]) -> bytes:
     """The model with these tensors among its outputs, and with its external data inside it."""
     import onnx
 
     model = onnx.load_model_from_string(data)
     if folder:
-        onnx.load_external_data_for_model(model, str(folder))
+        onnx.load_external_data_for_model(model, folder)
     listed = {y.name for y in model.graph.output}
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in listed)
     return bytes(model.SerializeToString())

@@ -11,8 +11,6 @@ from ulna.graph.builder import Builder
 from ulna.graph.control_flow import If, While
 from ulna.graph.copy_results import copy_results
 from ulna.graph.network import Network
-from ulna.optimizer.expand_attention import expand_attention
-from ulna.optimizer.expand_blocks import expand_blocks
 from ulna.optimizer.passes import simplify
 from ulna.optimizer.placement import place, resolve_backends
 from ulna.plans.summaries import Placement
@@ -46,8 +44,12 @@ def optimize(
 def optimize_in_context(
     network: Network, backend_ids: Sequence[str], context: LoadContext, fuse: bool = True, ends_in_cut: bool = False
 ) -> OptimizedNetwork:
-    backends = resolve_backends(backend_ids)
-    builder = simplified(network, fuse, ends_in_cut, backends)
+    from ulna.optimizer.expand_attention import expand_attention
+    from ulna.optimizer.expand_blocks import expand_blocks
+
+    backends, builder = resolve_backends(backend_ids), Builder.copy_of(network)
+    expand_attention(builder, backends)
+    make_ready(builder, fuse, ends_in_cut)
     expand_blocks(builder, backends)
     placement = place(builder, backends)
     used = {backend.id: backend for backend in backends if any(p.backend == backend.id for p in placement)}
@@ -58,16 +60,11 @@ def optimize_in_context(
     return OptimizedNetwork(builder, placement, used, context, constants)
 
 
-def simplified(
-    network: Network, fuse: bool = True, ends_in_cut: bool = False, backends: Sequence[Backend] = ()
-) -> Builder:
-    """A copy that is ready to be placed. What lies beyond a cut may depend on its results' last bits."""
-    builder = Builder.copy_of(network)
-    expand_attention(builder, backends)
+def make_ready(network: Builder, fuse: bool = True, ends_in_cut: bool = False) -> None:
+    """To be placed. What lies beyond a cut may depend on its results' last bits."""
     if fuse:
-        simplify(builder, results_decide=ends_in_cut)
-    copy_results(builder)
-    return builder
+        simplify(network, results_decide=ends_in_cut)
+    copy_results(network)
 
 
 def constant_bytes(network: Network) -> int:

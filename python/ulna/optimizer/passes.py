@@ -1,7 +1,8 @@
 """The passes that serve every backend, in order."""
 
 from ulna.graph.builder import Builder
-from ulna.graph.loop_trimming import trim_loops
+from ulna.graph.control_flow import If, While
+from ulna.layers import Transpose
 from ulna.optimizer import (
     convolve_before_resize,
     direct_slices,
@@ -13,7 +14,6 @@ from ulna.optimizer import (
     recognize_normalization,
     simplify_arithmetic,
 )
-from ulna.optimizer.cancel_transposes import cancel_transposes
 from ulna.optimizer.delay_reshapes import delay_reshapes
 from ulna.optimizer.dilate_convolutions import dilate_convolutions
 from ulna.optimizer.divide_means import divide_means
@@ -23,7 +23,6 @@ from ulna.optimizer.last_bits import decisive_tensors, keep_convolutions_exact
 from ulna.optimizer.permute_weights import permute_weights
 from ulna.optimizer.rewrites import apply_rewrites
 from ulna.optimizer.share_duplicates import share_duplicates
-from ulna.optimizer.simplify_branches import simplify_branches
 from ulna.optimizer.trim_kernels import trim_kernels
 
 _BEFORE_LAYOUT = (dilate_convolutions, *merge_moves.REWRITES, *direct_slices.REWRITES)
@@ -49,14 +48,24 @@ _LAST = (merge_moves.merge_relabellings, delay_reshapes, trim_kernels, *convolve
 
 def simplify(network: Builder, results_decide: bool = False) -> None:
     """`results_decide` says that the last bits of the results may decide something further on."""
-    trim_loops(network)
+    kinds = {type(layer.descriptor) for layer in network.layers}
+    if While in kinds:
+        from ulna.graph.loop_trimming import trim_loops
+
+        trim_loops(network)
     apply_rewrites(network, _BEFORE_LAYOUT)
     share_duplicates(network)
-    cancel_transposes(network)
+    if Transpose in kinds:
+        from ulna.optimizer.cancel_transposes import cancel_transposes
+
+        cancel_transposes(network)
     decisive = decisive_tensors(network, results_decide)
     apply_rewrites(network, _AFTER_LAYOUT, decisive)
     apply_rewrites(network, _LAST, decisive)
     divide_means(network, decisive)
     share_duplicates(network)
     keep_convolutions_exact(network, results_decide)
-    simplify_branches(network, simplify, decisive)
+    if kinds & {If, While}:
+        from ulna.optimizer.simplify_branches import simplify_branches
+
+        simplify_branches(network, simplify, decisive)

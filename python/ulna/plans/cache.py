@@ -1,5 +1,7 @@
 """Compiled files that `load` keeps by itself. Whatever goes wrong here costs only a compilation."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,7 +45,7 @@ class Entry:
         self._path = os.path.join(directory(), f"{_native.crc32c(self._key, 0):08x}{SUFFIX}")
 
     @classmethod
-    def of(cls, model: str | os.PathLike[str], signature: str | None, isa: str) -> "Entry | None":
+    def of(cls, model: str | os.PathLike[str], signature: str | None, isa: str) -> Entry | None:
         with ignoring_failure():
             return cls(os.fsdecode(model), signature, isa)
         return None
@@ -80,7 +82,7 @@ class Entry:
             file.checked.add(position)
         return True
 
-    def write(self, contents: "Contents", size: int) -> None:
+    def write(self, contents: Contents, size: int) -> None:
         """`size` is about what it will take."""
         from ulna.plans.cache_upkeep import prune
         from ulna.plans.writing import write

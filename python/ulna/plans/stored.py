@@ -1,5 +1,7 @@
 """Reads compiled files. cpp/c_api/stored_plans.cpp reads the same records, and docs/compiling.md gives the layout."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -100,7 +102,7 @@ class CompiledFile:
         self.checked: set[int] = set()
 
     @classmethod
-    def open(cls, model: Any) -> "CompiledFile | None":
+    def open(cls, model: Any) -> CompiledFile | None:
         """From a path or bytes, with all of it checked. None if it does not end as a compiled file does."""
         if isinstance(model, bytes | bytearray):
             native = _native.CompiledFile.copy(model) if model.endswith(MAGIC) else None
@@ -170,7 +172,7 @@ class CompiledFile:
         for position in (0, *self.positions(EXTERNAL)):
             self.native.release(position)
 
-    def plans(self, isa: str, signature: str | None) -> tuple[Description, "FileVariants"] | None:
+    def plans(self, isa: str, signature: str | None) -> tuple[Description, FileVariants] | None:
         """None unless this build made them, under the limits that are now in force."""
         variants = {}
         for position in self.positions(PLANS, plans_name(isa)):
@@ -201,7 +203,7 @@ class FileVariant:
             return Encoded(self.table, blobs, [_stream(*fields) for fields in self.record.streams])
 
     @cached_property
-    def variables(self) -> "list[VariableSpec]":
+    def variables(self) -> list[VariableSpec]:
         with _trusting_nothing():
             return [_variable(x, self.encoded.blobs[x.blob]) for x in self.record.variables]
 
@@ -217,13 +219,13 @@ FileVariants: TypeAlias = dict[OutputNames, list[FileVariant]]
 
 
 # Few models have these, and the others start sooner without the imports.
-def _stream(seed: int | None, number: int | None) -> "Stream":
+def _stream(seed: int | None, number: int | None) -> Stream:
     from ulna.core.streams import Stream
 
     return Stream(seed and int(seed), number and int(number))
 
 
-def _variable(record: StoredVariable, blob: Array) -> "VariableSpec":
+def _variable(record: StoredVariable, blob: Array) -> VariableSpec:
     from ulna.plans.specs import VariableSpec
 
     return VariableSpec(str(record.name), blob.view(record.dtype).reshape(record.shape), record.is_assigned)

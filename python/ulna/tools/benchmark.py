@@ -135,7 +135,7 @@ def bench(
         require(feed[name].shape == shape, f"input {name!r}: expected {list(shape)}, found {list(feed[name].shape)}")
     declared = {name: tuple(-1 if isinstance(n, range) else n for n in shape) for name, shape in ranged.items()}
     common = path, threads, feed, sequence, declared
-    file_format = format_of(read(path)[0])
+    file_format = format_of(read(path))
     entries: dict[str, tuple[object, ...]] = {"ulna": (*common, [backend.id for backend in resolve_backends(backends)])}
     entries |= {peer: common for peer in against if file_format in PEERS[peer]}
     with ExitStack() as stack:

@@ -58,7 +58,7 @@ def inspect(
     """
     given = inputs or {}
     chosen = [backend.id for backend in resolve_backends(backends)]
-    data = read(model)[0]
+    data = read(model)
     try:
         source = parse(model, signature)
     except UnsupportedError as error:

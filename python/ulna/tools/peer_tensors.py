@@ -7,6 +7,7 @@ from ulna.errors import BackendError, require
 from ulna.formats import ModelFile, read
 from ulna.formats.inner_tensors import onnx_with_outputs, tflite_tensor_indices
 from ulna.formats.outline import format_of
+from ulna.loading import data_folder
 from ulna.tools.contestant import litert_interpreter, onnxruntime_session
 from ulna.tools.feeding import Feed
 
@@ -22,7 +23,7 @@ def _running(engine: str, package: str) -> Iterator[None]:
 
 
 def _litert(model: ModelFile, feed: Feed, names: Sequence[str]) -> Feed:
-    data = read(model)[0]
+    data = read(model)
     require(format_of(data) == "TFLite", "LiteRT runs only TFLite models; compare against onnxruntime")
     indices = tflite_tensor_indices(data)
     with _running("LiteRT", "ai-edge-litert"):
@@ -41,7 +42,7 @@ def _litert(model: ModelFile, feed: Feed, names: Sequence[str]) -> Feed:
 
 
 def _onnxruntime(model: ModelFile, feed: Feed, names: Sequence[str]) -> Feed:
-    data, folder = read(model)
+    data, folder = read(model), data_folder(model, None)
     require(format_of(data) == "ONNX", "ONNX Runtime runs only ONNX models; compare against litert")
     with _running("ONNX Runtime", "onnxruntime"):
         session = onnxruntime_session(onnx_with_outputs(data, folder, names), 1, plain=True)

@@ -11,9 +11,9 @@ from ulna.compat.pyarmnn._network import INetwork
 from ulna.compat.pyarmnn._tensors import TensorInfo, armnn_info
 from ulna.formats import parse, read
 from ulna.formats.armnn.graph import Graph
+from ulna.formats.inner_tensors import tflite_tensor_indices
 from ulna.formats.outline import format_of
 from ulna.formats.source import Cut, Source
-from ulna.formats.tflite.file import File
 from ulna.tools.feeding import input_shapes
 
 __all__ = ["IDeserializer", "IOnnxParser", "ITfLiteParser", "TfLiteParserOptions"]
@@ -36,7 +36,7 @@ def with_bindings(graph: Graph) -> tuple[Source, dict[int, str], dict[int, str]]
 
 
 def _parsed(path: str | os.PathLike[str], expected_format: str) -> tuple[Source, bytes]:
-    source, data = parse(path), read(path)[0]
+    source, data = parse(path), read(path)
     if format_of(data) != expected_format:
         raise CompatRuntimeError(f"expected a model in {expected_format}, found one in {format_of(data)}")
     return source, data
@@ -126,7 +126,7 @@ class ITfLiteParser(_Parser):
 
     def _binding_ids(self, data: bytes) -> dict[str, int]:
         """As in Arm NN, the low byte is the subgraph and the rest is the tensor's index."""
-        return {record.name: index << 8 for index, record in enumerate(File(data).subgraph(0).tensors)}
+        return {name: index << 8 for name, index in tflite_tensor_indices(data).items()}
 
     def _main(self, subgraphId: int, bindings: Bindings) -> Bindings:
         if not 0 <= subgraphId < self.GetSubgraphCount():

@@ -1,6 +1,5 @@
 """Turns protobuf messages into Graphs, and refuses all that is unsupported in one message."""
 
-import graphlib
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,8 +14,9 @@ from ulna.core.streams import Stream
 from ulna.errors import ModelError, UnsupportedError
 from ulna.formats.onnx import table
 from ulna.formats.onnx.graph import Graph, Node
-from ulna.formats.onnx.operators import call_function, find
+from ulna.formats.onnx.operators import find
 from ulna.formats.onnx.schema import Message
+from ulna.formats.onnx.scope import call_function
 from ulna.formats.onnx.storage import Storage
 from ulna.formats.onnx.tensors import (
     WIDENED,
@@ -68,11 +68,17 @@ def _domain(proto: Message) -> str:
     return "" if proto.domain == "ai.onnx" else text(proto.domain)
 
 
-def _without_trailing_gaps(names: Iterable[str]) -> tuple[str, ...]:
-    kept = list(map(text, names))
-    while kept and not kept[-1]:
-        kept.pop()
-    return tuple(kept)
+def _texts(repeated: Sequence[str | bytes]) -> tuple[str, ...]:
+    values: tuple[Any, ...] = tuple(repeated[:])  # protobuf gives a slice far sooner than it iterates
+    return tuple(map(text, values)) if bytes in map(type, values) else values
+
+
+def _inputs(node: Message, absent: frozenset[str]) -> tuple[str, ...]:
+    """Without any gaps at the end."""
+    names = _texts(["" if name in absent else name for name in node.input] if absent else node.input)
+    while names and not names[-1]:
+        names = names[:-1]
+    return names
 
 
 @frozen
@@ -147,13 +153,13 @@ class Reader:
             raise limits.NESTING.exceeded("the nesting of subgraphs and functions")
         nodes, defined = [], [*inputs, *constants]
         for proto in protos:
-            name = context.prefix + text(proto.name or (proto.output[0] if proto.output else ""))
-            defined += map(text, proto.output)
+            defined += (results := _texts(proto.output))
+            name = context.prefix + (text(proto.name) or "".join(results[:1]))
             try:
                 if proto.op_type == "Constant" and not _domain(proto):
                     constants.update(self._constant(proto, context))
                 else:
-                    nodes.append(self._node(proto, name, context))
+                    nodes.append(self._node(proto, name, results, context))
             except ModelError as error:
                 raise ModelError(f"{text(proto.op_type)!r} node {name!r}: {error}") from None
         for name in self._widened.keys() & outputs:
@@ -198,12 +204,11 @@ class Reader:
         self.refuse(f"Constant with attribute {kind!r}", f"tensor {name!r}")
         return {name: _PLACEHOLDER}
 
-    def _node(self, proto: Message, name: str, context: _Context) -> Node:
+    def _node(self, proto: Message, name: str, outputs: tuple[str, ...], context: _Context) -> Node:
         domain, attributes = _domain(proto), _attributes(proto, context)
         op_type = f"{domain}.{text(proto.op_type)}" if domain else text(proto.op_type)
         op_type = repr(op_type)[1:-1]  # it goes into messages
-        inputs = _without_trailing_gaps("" if x in context.absent else x for x in proto.input)
-        outputs = tuple(map(text, proto.output))
+        inputs = _inputs(proto, context.absent)
         opset = context.opsets.get(domain, 1)
 
         def refuse(what: str) -> None:
@@ -259,15 +264,15 @@ class Reader:
             case attribute.INT:
                 return attribute.i
             case attribute.INTS:
-                return tuple(attribute.ints)
+                return tuple(attribute.ints[:])
             case attribute.FLOAT:
                 return attribute.f
             case attribute.FLOATS:
-                return tuple(attribute.floats)
+                return tuple(attribute.floats[:])
             case attribute.STRING:
                 return text(attribute.s)
             case attribute.STRINGS:
-                return tuple(map(text, attribute.strings))
+                return tuple(map(text, attribute.strings[:]))
             case attribute.TENSOR:
                 if attribute.t.data_type in WIDENED:
                     self.refuse(f"element type {type_name(attribute.t.data_type)}", f"attribute {attribute.name!r}")
@@ -279,8 +284,11 @@ class Reader:
 
 def _attributes(node: Message, context: _Context) -> dict[str, Message]:
     """A node's attributes, with references replaced by the arguments of the function call that it is in."""
-    resolved = ((a.name, context.arguments.get(a.ref_attr_name) if a.ref_attr_name else a) for a in node.attribute)
-    return {text(name): attribute for name, attribute in resolved if attribute is not None}
+    found = {}
+    for own in node.attribute[:]:
+        if (attribute := context.arguments.get(own.ref_attr_name) if own.ref_attr_name else own) is not None:
+            found[text(own.name)] = attribute
+    return found
 
 
 def _sorted(nodes: list[Node]) -> list[Node]:
@@ -289,6 +297,8 @@ def _sorted(nodes: list[Node]) -> list[Node]:
     needs = {index: [producers[name] for name in node.reads if name in producers] for index, node in enumerate(nodes)}
     if all(earlier < index for index, needed in needs.items() for earlier in needed):
         return nodes
+    import graphlib
+
     try:
         return [nodes[index] for index in graphlib.TopologicalSorter(needs).static_order()]
     except graphlib.CycleError as error:

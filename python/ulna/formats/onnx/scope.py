@@ -152,3 +152,7 @@ class Scope(Algebra):
                 self.values[name] = y
                 if isinstance(y, Tensor) and y.name in ("", node.name):
                     y.name = name
+
+
+def call_function(s: Scope, *inputs: Value, body: Graph) -> tuple[Value, ...]:
+    return tuple(s.inline(body, [*inputs, *[None] * (len(body.inputs) - len(inputs))]))

@@ -16,9 +16,9 @@ from ulna.core import limits
 from ulna.core.records import NamedTuple
 from ulna.errors import InvalidArgumentError, StepsNeeded, require
 from ulna.formats.onnx.graph import Graph, Node
-from ulna.formats.onnx.operators.control_flow import branch, call_function, loop
+from ulna.formats.onnx.operators.control_flow import branch, loop
 from ulna.formats.onnx.operators.subnetworks import only_grows
-from ulna.formats.onnx.scope import Scope
+from ulna.formats.onnx.scope import Scope, call_function
 from ulna.formats.source import Lowering, Runner, Source
 from ulna.graph.control_flow import limit_message
 from ulna.graph.nodes import Tensor

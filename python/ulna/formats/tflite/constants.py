@@ -8,17 +8,10 @@ from ulna.core import limits
 from ulna.errors import ModelError
 from ulna.formats.blocks import BlockWeights, fewest_bits, make_panels
 from ulna.formats.flatbuffer import Table
+from ulna.formats.tflite.container import WIDENED_TYPES
 from ulna.graph.nodes import Tensor
 from ulna.layers.block_panels import Blocks, CodePanels, RealPanels
 from ulna.tensor import Array, DataType, DType, Shape, TensorInfo
-
-#: Types that only constants may have, with what they are widened to and their size in bits.
-WIDENED_TYPES: dict[int, tuple[DType, int]] = {
-    17: (DataType.INT8, 4),
-    18: (DataType.FLOAT32, 16),
-    19: (DataType.INT8, 2),
-    20: (DataType.UINT8, 4),
-}
 
 _SPARSE_INDEX_TYPES = {1: "<i4", 2: "<u2", 3: "u1"}
 

@@ -11,7 +11,8 @@ from ulna.core import limits
 from ulna.core.records import NamedTuple
 from ulna.errors import InvalidArgumentError, StepsNeeded, require
 from ulna.formats.source import Lowering, ValuesNeeded
-from ulna.formats.tflite.file import OperatorRecord, Subgraph, TensorRecord
+from ulna.formats.tflite.container import TensorRecord
+from ulna.formats.tflite.file import OperatorRecord, Subgraph
 from ulna.graph.algebra import Algebra
 from ulna.graph.nodes import Tensor
 from ulna.layers import NO_CLAMP, RELU, RELU6, Activation, Dequantize, Descriptor, Quantize, Reinterpret

@@ -2,18 +2,22 @@
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from ulna.errors import InvalidArgumentError, StepsNeeded
 from ulna.formats.source import Cut, Lowering, Runner, Source
-from ulna.formats.tflite.file import File, OperatorRecord, Signature, Subgraph, unused_name
+from ulna.formats.tflite.container import Signature, unused_name
+from ulna.formats.tflite.file import File, OperatorRecord, Subgraph
 from ulna.formats.tflite.flatbuffer import Options
 from ulna.formats.tflite.operators import OPERATORS
-from ulna.formats.tflite.operators.variables import Uses, keep_variables
 from ulna.formats.tflite.scope import Program, Scope
 from ulna.formats.tflite.support import load_subgraphs
 from ulna.graph.nodes import Tensor
 from ulna.plans.descriptions import Port, TensorSpec
 from ulna.tensor import Shape
+
+if TYPE_CHECKING:
+    from ulna.formats.tflite.operators.variables import Uses
 
 
 class TfLiteSource(Source):
@@ -34,7 +38,7 @@ class TfLiteSource(Source):
             raise InvalidArgumentError(f"expected a signature among {list(entries)}, found {signature!r}")
         self._entry = 0 if signature is None else entries[signature]
         others = {0, *entries.values()} - {self._entry} if interpreted or shared else ()
-        self.data, self.shares_variables = data, bool(others and Uses.of_entries(file, [self._entry]).used)
+        self.data, self.shares_variables = data, bool(others and _uses(file, [self._entry]).used)
         self._program = _program(file, self._entry, others if self.shares_variables else ())
         graph = self._program.subgraphs[self._entry]
         if any(operator.kind.startswith("custom:") for operator in graph.operators):
@@ -116,7 +120,10 @@ class TfLiteSource(Source):
     def build(self, builder: Lowering, inputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         scope = Scope(self._program, self._entry, builder, {}, is_entry=True)
         scope.run([inputs[spec.name] for spec in self.inputs])
-        keep_variables(scope)
+        if scope.variables:
+            from ulna.formats.tflite.operators.variables import keep_variables
+
+            keep_variables(scope)
         return scope
 
     def in_steps(self, request: StepsNeeded, outputs: Sequence[str] | None, load: Callable[[Source], Runner]) -> Runner:
@@ -126,10 +133,16 @@ class TfLiteSource(Source):
         return model_in_steps(self._program, self._entry, names, request.position, load)
 
 
+def _uses(file: File, entries: Collection[int]) -> "Uses":
+    from ulna.formats.tflite.operators.variables import Uses
+
+    return Uses.of_entries(file, entries)
+
+
 def _program(file: File, entry: int, other_entries: Collection[int]) -> Program:
     if not other_entries:
         return Program(load_subgraphs(file, entry, OPERATORS), OPERATORS)
-    own, others = Uses.of_entries(file, [entry]), Uses.of_entries(file, other_entries)
+    own, others = _uses(file, [entry]), _uses(file, other_entries)
     # Whichever entry point runs first, the variables have the same first values.
     prologue = [call for index, call in others.initializers.items() if index not in own.initializers]
     return Program(load_subgraphs(file, entry, OPERATORS, prologue), OPERATORS, others.used, others.assigned)

@@ -3,10 +3,10 @@
 A rewrite is imported only for a network that it may apply to.
 """
 
-from ulna.backends.cpu.rewriting.batch_slices import slice_batch
 from ulna.backends.cpu.rewriting.expansions import inline_expansions
 from ulna.backends.cpu.rewriting.tails import fuse_tails
 from ulna.backends.cpu.rules import Compiler
+from ulna.core.dims import same
 from ulna.graph.builder import Builder
 from ulna.layers import (
     Activation,
@@ -19,19 +19,21 @@ from ulna.layers import (
     StridedSlice,
     Transpose,
 )
-from ulna.layers.attention import Attention
-from ulna.layers.blocks import BlockProduct
 
 
 def rewrite(network: Builder, compiler: Compiler) -> None:
-    slice_batch(network, compiler.target)
+    if any(x.rank > 1 and not same(x.shape[0], 1) for x in network.inputs.values()):
+        from ulna.backends.cpu.rewriting.batch_slices import slice_batch
+
+        slice_batch(network, compiler.target)
     layers = network.layers
     kinds = {type(layer.descriptor) for layer in layers}
+    rare_kinds = {kind.__name__ for kind in kinds}  # by name, since their own modules may not be needed either
     if IntegerMatMul in kinds:
         from ulna.backends.cpu.rewriting.products import fuse_dynamic_products
 
         fuse_dynamic_products(network)
-    if BlockProduct in kinds:
+    if "BlockProduct" in rare_kinds:
         from ulna.backends.cpu.rewriting.joined_products import join_products
 
         join_products(network)
@@ -39,7 +41,7 @@ def rewrite(network: Builder, compiler: Compiler) -> None:
         from ulna.backends.cpu.rewriting.attention import fuse_attention
 
         fuse_attention(network)
-    if kinds & {Attention, Softmax}:
+    if "Attention" in rare_kinds or kinds >= {BatchMatMul, Softmax}:
         from ulna.backends.cpu.rewriting.attention import absorb_head_transposes
 
         absorb_head_transposes(network)

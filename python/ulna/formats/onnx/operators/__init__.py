@@ -3,47 +3,28 @@
 import importlib
 
 from ulna.formats.onnx import table
-from ulna.formats.onnx.operators import (  # noqa: F401
-    convolution,
-    elementwise,
-    indexing,
-    matrices,
-    normalization,
-    pooling,
-    quantization,
-    reduction,
-    resize,
-    retired,
-    sequences,
-    shapes,
-)
-from ulna.formats.onnx.operators.control_flow import call_function
 
-__all__ = ["call_function", "find", "import_all"]
-
-# These are imported only when those above lack an operator, so no operator may have versions on both sides.
-_RARER = {
-    "": "attention features losses noise packing qlinear recurrent sampling searching signal",
-    "ai.onnx.ml": "features margins trees",
+# By domain. Each is imported only when those before it lack an operator, so an operator's versions share a family.
+_FAMILIES = {
+    "": """elementwise shapes convolution pooling matrices normalization indexing reduction resize quantization
+control_flow recurrent searching sequences qlinear attention features losses noise packing retired sampling signal""",
+    "ai.onnx.ml": "features trees margins",
     "ai.onnx.preview": "attention",
-    "com.microsoft": "fused fused_attention qlinear recurrent sampling",
+    "com.microsoft": "elementwise quantization fused fused_attention qlinear recurrent sampling shapes",
 }
-
-
-def _import_domain(domain: str) -> None:
-    for family in _RARER.get(domain, "").split():
-        importlib.import_module(f"{__name__}.{family}")
+_found: set[str] = set()
 
 
 def import_all() -> None:
-    for domain in _RARER:
-        _import_domain(domain)
+    for family in " ".join(_FAMILIES.values()).split():
+        importlib.import_module(f"{__name__}.{family}")
 
 
 def find(name: str, opset: int) -> table.Operator | None:
-    if name not in _COMMON:
-        _import_domain(name.rpartition(".")[0])
+    for family in () if name in _found else _FAMILIES.get(name.rpartition(".")[0], "").split():
+        module = importlib.import_module(f"{__name__}.{family}")
+        # Any other family may be only half entered, by another thread.
+        if any(version.lower.__module__ == module.__name__ for version in table.OPERATORS.get(name, ())):
+            _found.add(name)
+            break
     return table.find(name, opset)
-
-
-_COMMON = frozenset(table.OPERATORS)

@@ -13,10 +13,6 @@ from ulna.graph.control_flow import If
 from ulna.graph.nodes import Tensor
 
 
-def call_function(s: Scope, *inputs: Value, body: Graph) -> tuple[Value, ...]:
-    return tuple(s.inline(body, [*inputs, *[None] * (len(body.inputs) - len(inputs))]))
-
-
 @operator("If", outputs=sys.maxsize)
 def branch(s: Scope, condition: Tensor, *, then_branch: Graph, else_branch: Graph) -> tuple[Value, ...]:
     """An If layer when both branches give the same shapes. Otherwise the condition decides a shape, and cuts."""
