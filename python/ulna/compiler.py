@@ -112,7 +112,7 @@ class Tracer:
     ) -> VariantSpec:
         lowered = self._source.lower(shapes, known, self._outputs)
         cut = lowered if isinstance(lowered, Cut) else None
-        network = Builder.copy_of(lowered.network if isinstance(lowered, Cut) else lowered)
+        network = Builder.taking(lowered.network if isinstance(lowered, Cut) else lowered)
         make_ready(network, ends_in_cut=cut is not None)
         compiler = CpuCompiler(self._context if assumes_finite else self._context._for_any_values())
         try:

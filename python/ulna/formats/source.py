@@ -17,6 +17,7 @@ from ulna.graph.control_flow import While
 from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.graph.size_arithmetic import Elements, is_sizes
+from ulna.layers import Transpose
 from ulna.layers.sizes import Iota, Sizes
 from ulna.plans.descriptions import Description, Header, Port, TensorSpec
 from ulna.plans.stored import ExternalKey
@@ -141,7 +142,8 @@ class Lowering(Builder):
         self.outputs = {f"<cut {number}, value {index}>": x for index, x in enumerate(request.needed)}
         needed, carried = tuple(self.outputs), {}
         for index, x in enumerate(self._computed):
-            is_read_later = x in request.live or not x.consumers or not prefix.issuperset(x.consumers)
+            readers = [layer for layer in x.consumers if not _is_unused_transpose(layer, request.live)]
+            is_read_later = x in request.live or not readers or not prefix.issuperset(readers)
             if x.producer in prefix and is_read_later and x not in self._from_sizes:
                 carried[index] = f"<cut {number}, tensor {index}>"
                 self.outputs[carried[index]] = x
@@ -168,6 +170,10 @@ class Lowering(Builder):
             layer.descriptor, layer.inputs = Sizes(elements, y.shape, y.dtype), []
             if not dims.is_open(elements):
                 layer._fold(now=True)
+
+
+def _is_unused_transpose(layer: Layer, live: set[Tensor]) -> bool:
+    return type(layer.descriptor) is Transpose and not layer.output.consumers and layer.output not in live
 
 
 def _follows_from_inputs(layer: Layer) -> bool:

@@ -1,7 +1,7 @@
 """Tensor arithmetic that adds layers, so that an operator reads like its formula."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,7 +30,7 @@ class Algebra:
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
-        self.layer = builder.add
+        self.layer: Callable[..., Tensor] = builder.add
         self.reshape = builder.reshape
         self.transpose = builder.transpose
         self.slice = builder.slice

@@ -90,6 +90,30 @@ class Builder(Network):
             builder.variables[name].next = copy(variable.next) if variable.next else None
         return builder
 
+    @classmethod
+    def taking(cls, network: Network) -> "Builder":
+        """As `copy_of`, but out of the original's own layers and tensors. That must not be used again."""
+        builder, layers = cls(), network.layers
+        builder.inputs, builder.outputs, builder.variables = network.inputs, network.outputs, network.variables
+        for name, x in builder.inputs.items():
+            x.name = name
+        for x in (*builder.inputs.values(), *builder.results, *(v.current for v in builder.variables.values())):
+            x.consumers = []
+        for layer in layers:
+            for x in layer.inputs + layer.outputs:
+                x.producer, x.consumers = None, []
+        for layer in layers:
+            builder._connect(layer)
+        return builder
+
+    def add_unchecked(
+        self, descriptor: Descriptor, inputs: Sequence[Tensor], info: TensorInfo, name: str = ""
+    ) -> Tensor:
+        """For a layer that must be valid and give `info`, since it differs little from one that was checked."""
+        y = Tensor(name := name or self._context or self._default_name(descriptor), info)
+        self._connect(Layer(name, descriptor, inputs, [y]))
+        return y
+
     def _default_name(self, descriptor: Descriptor) -> str:
         return self._context or super()._default_name(descriptor)
 

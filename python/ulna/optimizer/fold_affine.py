@@ -20,6 +20,7 @@ from ulna.layers import (
 )
 from ulna.layers.weighted import Sliding, Weighted
 from ulna.optimizer.matching import (
+    amend,
     behind_reshape,
     clamped,
     either_way,
@@ -95,7 +96,7 @@ def fold_into_producer(network: Builder, layer: Layer, binary: ElementwiseBinary
     else:
         offsets = constant if operation is _B.ADD else network.binary(_B.MUL, constant, -1)
         inputs = _shifted(network, producer.inputs, offsets, channels)
-    return clamped(network, network.reshape(remake(network, producer, weighted, inputs), x.shape), binary.clamp)
+    return clamped(network, network.reshape(amend(network, producer, weighted, inputs), x.shape), binary.clamp)
 
 
 @rewrite(_B.ADD, rounds=True)
@@ -125,7 +126,7 @@ def fold_linear_activation(network: Builder, layer: Layer, activation: Activatio
     producer, weighted = found
     inputs = _scaled(network, producer, _B.MUL, network.scalar(activation.a, x))
     inputs = _shifted(network, inputs, network.scalar(activation.b, x), producer.output.shape[-1])
-    y = network.reshape(remake(network, producer, weighted, inputs), x.shape)
+    y = network.reshape(amend(network, producer, weighted, inputs), x.shape)
     return clamped(network, y, NO_CLAMP if activation.function is ActivationFunction.LINEAR else (0.0, 1.0))
 
 

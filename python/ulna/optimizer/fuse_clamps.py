@@ -9,7 +9,7 @@ from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import NO_CLAMP, Activation, Concat, ElementwiseBinary, Pooling, PoolingAlgorithm
 from ulna.layers.numerics import Clamp, every_value, stored_bounds
 from ulna.layers.weighted import Weighted
-from ulna.optimizer.matching import behind_reshape, made_by, remake
+from ulna.optimizer.matching import amend, behind_reshape, made_by
 from ulna.optimizer.rewrites import rewrite
 
 
@@ -64,4 +64,4 @@ def _with_clamp(network: Builder, layer: Layer, outer: Clamp, like: Tensor) -> T
         descriptor = replace(descriptor, clamp=after(descriptor.clamp))  # type: ignore[type-var]
     elif isinstance(descriptor, Activation) and descriptor.as_clamp:
         descriptor = Activation.clamping(after(descriptor.as_clamp))
-    return network.reshape(remake(network, layer, descriptor, layer.inputs), like.shape)
+    return network.reshape(amend(network, layer, descriptor, layer.inputs), like.shape)

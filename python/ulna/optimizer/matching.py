@@ -115,5 +115,10 @@ def remake(network: Builder, layer: Layer, descriptor: Descriptor, inputs: Seque
     return network.add_layer(descriptor, inputs, layer.output_infos, name=layer.name)[0]
 
 
+def amend(network: Builder, layer: Layer, descriptor: Descriptor, inputs: Sequence[Tensor]) -> Tensor:
+    """`remake` for a change that cannot make it invalid, such as of its clamp or of the values of its weights."""
+    return network.add_unchecked(descriptor, inputs, layer.output.info, layer.name)
+
+
 def clamped(network: Builder, x: Tensor, clamp: Clamp) -> Tensor:
     return x if clamp == NO_CLAMP else network.add(Activation.clamping(clamp), x)

@@ -1,5 +1,6 @@
 """Lowers a Graph, node by node."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from ulna.core import dims
 from ulna.errors import InvalidArgumentError, StepsNeeded, UnsupportedError
 from ulna.formats.onnx.graph import Graph, Node, Value
 from ulna.formats.onnx.halves import Halves
+from ulna.formats.onnx.images import add_in_any_order
 from ulna.formats.source import Lowering, ValuesNeeded
 from ulna.graph.algebra import Algebra
 from ulna.graph.nodes import Tensor
@@ -30,6 +32,7 @@ class Scope(Algebra):
 
     def __init__(self, builder: Lowering) -> None:
         super().__init__(builder)
+        self.layer = functools.partial(add_in_any_order, builder)
         self.values: dict[str, Value] = {"": None}
         self.halves = Halves(builder)
         #: Whether a loop here could be run trip by trip.

@@ -4,12 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
+
 from ulna import layers
 from ulna.errors import require
+from ulna.formats.onnx.images import channels_first, image_behind
 from ulna.formats.onnx.operators.reduction import norm
 from ulna.formats.onnx.scope import Scope
 from ulna.formats.onnx.table import Ints, operator
-from ulna.graph.nodes import Tensor
+from ulna.graph.nodes import SMALL_CONSTANT, Tensor
 from ulna.layers.base import normalize_axis
 from ulna.tensor import DataType
 
@@ -29,6 +32,18 @@ def _per_channel(s: Scope, values: Tensor, x: Tensor) -> Tensor:
 
 def _variance(s: Scope, x: Tensor, mean: Tensor, axes: Ints) -> Tensor:
     return s.reduce("mean", s.binary(layers.BinaryOperation.SQUARED_DIFFERENCE, x, mean), axes)
+
+
+def _as_line(s: Scope, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, epsilon: float) -> Sequence[Tensor]:
+    """The factor and the offset. Folding the usual ones layer by layer would take longer than their convolution."""
+    if all(
+        x.is_constant and x.shape == scale.shape and x.info.size <= SMALL_CONSTANT
+        for x in (scale, bias, mean, variance)
+    ):
+        factors = scale.value / np.sqrt(variance.value + epsilon)
+        return s.constant(factors), s.constant(bias.value - mean.value * factors)
+    factor = s.div(scale, s.unary("sqrt", s.add(variance, epsilon)))
+    return factor, s.sub(bias, s.mul(mean, factor))
 
 
 @operator("BatchNormalization", since=7, halves=True, outputs=5)
@@ -58,10 +73,11 @@ def batch_normalization(
         mean, variance = batch
         running += mean, s.unary("rsqrt", s.add(variance, epsilon))  # ONNX Runtime's saved_var is this
     scale, bias, mean, variance = (s.cast(y, working) for y in (scale, bias, mean, variance))
-    factor = s.div(scale, s.unary("sqrt", s.add(variance, epsilon)))
-    offset = s.sub(bias, s.mul(mean, factor))
-    factor, offset = (_per_channel(s, s.cast(y, x.dtype), x) for y in (factor, offset))
-    y = s.add(s.mul(x, factor), offset)
+    factor, offset = (s.cast(y, x.dtype) for y in _as_line(s, scale, bias, mean, variance, epsilon))
+    if (image := image_behind(x)) and factor.shape == offset.shape == image.shape[-1:]:
+        y = channels_first(s.builder, s.add(s.mul(image, factor), offset), x.info)
+    else:
+        y = s.add(s.mul(x, _per_channel(s, factor, x)), _per_channel(s, offset, x))
     return s.halves.narrowed(y, y_type), *(s.halves.narrowed(each, running_type) for each in running)
 
 

@@ -4,6 +4,7 @@ from typing import Literal
 
 from ulna.core.records import frozen
 from ulna.errors import InvalidArgumentError, require
+from ulna.formats.onnx.images import channels_first, channels_last
 from ulna.formats.onnx.scope import Scope
 from ulna.formats.onnx.table import Ints
 from ulna.graph.nodes import Tensor
@@ -39,10 +40,10 @@ class Layout:
     spatial_rank: int
 
     def enter(self, x: Tensor) -> Tensor:
-        return self.scope.move_axis(self.scope.unsqueeze(x, 2) if self.spatial_rank == 1 else x, 1, -1)
+        return channels_last(self.scope.builder, self.scope.unsqueeze(x, 2) if self.spatial_rank == 1 else x)
 
     def leave(self, y: Tensor) -> Tensor:
-        y = self.scope.move_axis(y, -1, 1)
+        y = channels_first(self.scope.builder, y)
         return self.scope.reshape(y, y.shape[:2] + y.shape[3:]) if self.spatial_rank == 1 else y
 
     def padding(self, padding: Padding) -> Padding:
