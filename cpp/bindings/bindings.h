@@ -13,6 +13,7 @@ void bind_cpu(py::module_& module);
 void bind_gil(py::module_& module);
 void bind_opencl(py::module_& module);
 void bind_program(py::module_& module);
+void bind_protobuf(py::module_& module);
 void bind_records(py::module_& module);
 void bind_session(py::module_& module);
 void bind_walks(py::module_& module);

@@ -29,11 +29,7 @@ Bytes to_bytes(py::handle buffer) {
   return bytes;
 }
 
-py::str to_str(std::string_view text) {
-  PyObject* const decoded = PyUnicode_DecodeUTF8(text.data(), text.size(), "replace");
-  if (!decoded) throw py::error_already_set();
-  return py::reinterpret_steal<py::str>(decoded);
-}
+py::str to_str(std::string_view text) { return owned(PyUnicode_DecodeUTF8(text.data(), text.size(), "replace")); }
 
 Constant<std::byte> to_writable(py::handle array) {
   const Constant<std::byte> constant = to_constant(array);

@@ -15,6 +15,14 @@ std::shared_ptr<const T> held(T value) {
   });
 }
 
+// Takes the result of a call to Python's C API.
+inline py::object owned(PyObject* result) {
+  if (!result) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
+inline py::object interned(const char* name) { return owned(PyUnicode_InternFromString(name)); }
+
 // Counts a level of a walk against Python's recursion limit.
 struct Descent {
   Descent() {

@@ -29,6 +29,7 @@ PYBIND11_MODULE(_native, module) {
   ulna::bind_cpu(module);
   ulna::bind_gil(module);
   ulna::bind_program(module);
+  ulna::bind_protobuf(module);
   ulna::bind_records(module);
   ulna::bind_session(module);
   ulna::bind_walks(module);

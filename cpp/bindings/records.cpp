@@ -61,9 +61,7 @@ class RecordWriter {
   }
 
   void put_text(py::handle text) {
-    PyObject* const encoded = PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogatepass");
-    if (!encoded) throw py::error_already_set();
-    put_sized(Decoder::kText, py::reinterpret_steal<py::object>(encoded));
+    put_sized(Decoder::kText, owned(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogatepass")));
   }
 
   py::handle other_;
@@ -121,9 +119,7 @@ class RecordReader {
  private:
   py::object text() {
     const std::string_view bytes = decoder_.text();
-    PyObject* const decoded = PyUnicode_DecodeUTF8(bytes.data(), bytes.size(), "surrogatepass");
-    if (!decoded) throw py::error_already_set();
-    return py::reinterpret_steal<py::object>(decoded);
+    return owned(PyUnicode_DecodeUTF8(bytes.data(), bytes.size(), "surrogatepass"));
   }
 
   // A list grows with what is really there, whatever its count claims.

@@ -211,9 +211,7 @@ py::object runner_of(const py::object& session) {
       session.cast<PythonSession*>(), nullptr,
       +[](PyObject* capsule) { Py_XDECREF(static_cast<PyObject*>(PyCapsule_GetContext(capsule))); });
   PyCapsule_SetContext(held.ptr(), session.inc_ref().ptr());
-  PyObject* const runner = PyCFunction_New(&method, held.ptr());
-  if (!runner) throw py::error_already_set();
-  return py::reinterpret_steal<py::object>(runner);
+  return owned(PyCFunction_New(&method, held.ptr()));
 }
 
 py::object output_shapes(const Binding& binding) {

@@ -49,8 +49,6 @@ py::object replace_each(py::handle value, py::handle kind, py::handle replacemen
   return PyTuple_CheckExact(value.ptr()) ? py::tuple(items) : type(*items);
 }
 
-py::object interned(const char* name) { return py::reinterpret_steal<py::object>(PyUnicode_InternFromString(name)); }
-
 // A graph can be far deeper than the stack.
 py::list ancestors(const py::iterable& tensors) {
   struct Visit {

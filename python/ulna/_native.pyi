@@ -43,6 +43,9 @@ def encode(root: Any, other: Callable[[Any], bytes]) -> bytes:
 def decode(table: Buffer, kinds: tuple[type, ...]) -> Any:
     """For a table with no arrays or streams. Its lists become tuples, and it may hold only these kinds of record."""
 
+def decode_message(kind: type[_T], file: memoryview) -> _T:
+    """Of protobuf's wire format. Raises EOFError if that is cut short, and ValueError if it is otherwise malformed."""
+
 def instances_in(value: Any, kind: type[_T]) -> list[_T]:
     """Those of exactly that type, among the value itself and all that its tuples and lists hold."""
 

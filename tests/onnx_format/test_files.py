@@ -101,7 +101,7 @@ def test_onnx_is_not_imported_and_still_can_be(first, tmp_path):
     script = f"""{first}
 import sys, ulna
 ulna.load("m.onnx")
-assert ("onnx" in sys.modules) == {bool(first)}
+assert ("onnx" in sys.modules) == ("google.protobuf" in sys.modules) == {bool(first)}
 import copy, onnx
 onnx.checker.check_model(copy.deepcopy(onnx.load("m.onnx")))
 """

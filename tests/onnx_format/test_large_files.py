@@ -65,11 +65,10 @@ def assert_can_read_again(model):
 def test_weights_are_held_once_and_shared_with_forked_children(original):
     script = f"""
         import os, sys
-        import numpy as np, ulna, ulna.compiler, ulna.formats.onnx.schema as schema
+        import numpy as np, ulna, ulna.compiler, ulna.formats.onnx
         def mib(field):
             with open("/proc/self/smaps_rollup") as lines:
                 return next(int(line.split()[1]) for line in lines if line.startswith(field)) >> 10
-        schema.messages()
         x, start = np.ones((1, {WIDTH}), "f"), mib("Anonymous")
         model = ulna.load(sys.argv[1], threads=1)
         if not os.fork():

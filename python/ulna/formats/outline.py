@@ -43,12 +43,12 @@ def _tflite(data: bytes, signature: str | None) -> Outline:
 
 
 def _onnx(data: bytes) -> Outline:
-    from ulna.formats.onnx.reader import declared_shape, text
+    from ulna.formats.onnx.reader import declared_shape
     from ulna.formats.onnx.schema import parse_model
     from ulna.formats.onnx.tensors import element_type
 
-    model, initializers = parse_model(data)
-    constants = {tensor.name for tensor, _ in initializers}
+    model = parse_model(data)
+    constants = {tensor.name for tensor in model.graph.initializer}
     inputs: list[TensorSpec] = []
     outputs: list[TensorSpec] = []
     for specs, values in (
@@ -57,5 +57,5 @@ def _onnx(data: bytes) -> Outline:
     ):
         for x in values:
             with contextlib.suppress(UnsupportedError):  # the refusal of the model already names such a tensor
-                specs.append(TensorSpec(text(x.name), declared_shape(x), element_type(x.type.tensor_type.elem_type)))
-    return "ONNX", inputs, outputs, [text(node.op_type) for node in model.graph.node]
+                specs.append(TensorSpec(x.name, declared_shape(x), element_type(x.type.tensor_type.elem_type)))
+    return "ONNX", inputs, outputs, [node.op_type for node in model.graph.node]

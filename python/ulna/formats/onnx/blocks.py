@@ -59,7 +59,7 @@ def hold_in_panels(graph: Graph, settle: Callable[[Array], Array]) -> None:
 def _replace_weights(graph: Graph, outer: ChainMap[str, Tensor], settle: Callable[[Array], Array]) -> None:
     constants = outer.new_child(graph.constants)
     for node in graph.nodes:
-        names = [node.inputs[index] for index in _WEIGHTS.get(node.op_type, ())]
+        names = [node.inputs[index] for index in _WEIGHTS[node.op_type]] if node.op_type in _WEIGHTS else []
         if names and all(name in constants for name in names):
             blocks = blocks_of(node, *(constants[name] for name in names))
             for name, layout in zip(names, (CodePanels(blocks), RealPanels(blocks))) if blocks else ():

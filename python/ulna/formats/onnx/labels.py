@@ -1,10 +1,11 @@
 """Class labels that are strings. The model only picks among them, so it runs on their indices."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from ulna.formats.onnx.reader import text
-from ulna.formats.onnx.schema import Message, messages
+import numpy as np
+
+from ulna.formats.onnx.schema import AttributeProto, GraphProto, NodeProto, TensorProto
 
 _STRING_LABELS = "classlabels_strings"
 #: The attribute that holds each classifier's labels when they are numbers.
@@ -17,54 +18,54 @@ _NUMBER_LABELS = {
 _MOVERS = {"Flatten", "Gather", "Identity", "Reshape", "Squeeze", "Unsqueeze", "ai.onnx.ml.ArrayFeatureExtractor"}
 
 
-def declare_labels_as_indices(
-    graph: Message, initializers: Iterable[tuple[Message, memoryview | None]]
-) -> dict[str, tuple[str, ...]]:
+def declare_labels_as_indices(graph: GraphProto) -> dict[str, tuple[str, ...]]:
     """Makes int64 of those outputs and all that leads to them, and returns the labels of each.
 
     If anything else is done with the strings, the graph stays as it is, for the reader to refuse.
     """
-    types = messages().TensorProto
-    outputs = [y for y in graph.output if y.type.tensor_type.elem_type == types.STRING]
+    outputs = [y for y in graph.output if y.type.tensor_type.elem_type == TensorProto.STRING]
     if not outputs:
         return {}
-    stored = {tensor.name: (tensor, raw) for tensor, raw in initializers}
+    stored = {tensor.name: tensor for tensor in graph.initializer}
     for node in graph.node:
         if _kind(node) == "Constant" and node.output and (value := _attribute(node, "value")):
-            stored[node.output[0]] = value.t, None
-    constants = {name: tensor for name, (tensor, raw) in stored.items() if raw is None and _lists_strings(tensor)}
+            stored[node.output[0]] = value.t
+    constants = {name: tensor for name, tensor in stored.items() if _lists_strings(tensor)}
     classifiers = [
         (node, given)
         for node in graph.node
         if _kind(node) in _NUMBER_LABELS and node.output and (given := _attribute(node, _STRING_LABELS))
         if not _attribute(node, _NUMBER_LABELS[_kind(node)])
     ]
-    labels = {name: tuple(map(text, tensor.string_data)) for name, tensor in constants.items()}
-    labels |= {node.output[0]: tuple(map(text, given.strings)) for node, given in classifiers}
+    labels = {name: tensor.string_data for name, tensor in constants.items()}
+    labels |= {node.output[0]: given.strings for node, given in classifiers}
     if (movers := _follow(graph, labels)) is None or any(x.name in labels for x in graph.input):
         return {}
     if {y.name for y in graph.output if y.name in labels} != {y.name for y in outputs}:
         return {}
 
     for tensor in constants.values():
-        tensor.data_type, tensor.int64_data[:] = types.INT64, range(len(tensor.string_data))
+        tensor.data_type, tensor.int64_data = (
+            TensorProto.INT64,
+            np.arange(len(tensor.string_data), dtype=np.int64).tobytes(),
+        )
     for node, given in classifiers:
-        given.CopyFrom(type(given)(name=_NUMBER_LABELS[_kind(node)], type=given.INTS, ints=range(len(given.strings))))
+        given.name, given.type, given.ints = _NUMBER_LABELS[_kind(node)], given.INTS, tuple(range(len(given.strings)))
     for node in movers:
-        if _kind(node) == "Cast":
-            _attribute(node, "to").i = types.INT64
+        if _kind(node) == "Cast" and (to := _attribute(node, "to")):
+            to.i = TensorProto.INT64
     for y in outputs:
-        y.type.tensor_type.elem_type = types.INT64
-    return {text(y.name): labels[y.name] for y in outputs}
+        y.type.tensor_type.elem_type = TensorProto.INT64
+    return {y.name: labels[y.name] for y in outputs}
 
 
-def _lists_strings(tensor: Message) -> bool:
+def _lists_strings(tensor: TensorProto) -> bool:
     """Bytes beside the list would be read as the indices."""
-    has_bytes = tensor.HasField("raw_data") or tensor.data_location == tensor.EXTERNAL
+    has_bytes = tensor.raw_data is not None or tensor.data_location == tensor.EXTERNAL
     return tensor.data_type == tensor.STRING and not has_bytes
 
 
-def _follow(graph: Message, labels: dict[str, tuple[str, ...]]) -> list[Message] | None:
+def _follow(graph: GraphProto, labels: dict[str, tuple[str, ...]]) -> list[NodeProto] | None:
     """Adds the tensors that labels are moved into. Returns the nodes that move them, or None if others read them."""
     readers = defaultdict(list)
     for node in graph.node:
@@ -81,26 +82,26 @@ def _follow(graph: Message, labels: dict[str, tuple[str, ...]]) -> list[Message]
     return movers
 
 
-def _moves(node: Message) -> bool:
+def _moves(node: NodeProto) -> bool:
     if len(node.output) != 1:
         return False
     if _kind(node) == "Cast":
-        return bool((to := _attribute(node, "to")) and to.i == messages().TensorProto.STRING)
+        return bool((to := _attribute(node, "to")) and to.i == TensorProto.STRING)
     return _kind(node) in _MOVERS or (_kind(node) == "Concat" and len(node.input) == 1)
 
 
-def _reads(node: Message) -> Iterator[str]:
+def _reads(node: NodeProto) -> Iterator[str]:
     """Its inputs, and then the names that its subgraphs use."""
     yield from node.input
-    for subgraph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+    for subgraph in (attribute.g for attribute in node.attribute):
         yield from (y.name for y in subgraph.output)
         for inner in subgraph.node:
             yield from _reads(inner)
 
 
-def _kind(node: Message) -> str:
-    return text(node.op_type) if node.domain in ("", "ai.onnx") else f"{text(node.domain)}.{text(node.op_type)}"
+def _kind(node: NodeProto) -> str:
+    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
 
 
-def _attribute(node: Message, name: str) -> Message:
+def _attribute(node: NodeProto, name: str) -> AttributeProto | None:
     return next((attribute for attribute in reversed(node.attribute) if attribute.name == name), None)

@@ -1,5 +1,6 @@
 """Turns protobuf messages into Graphs, and refuses all that is unsupported in one message."""
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +16,17 @@ from ulna.errors import ModelError, UnsupportedError
 from ulna.formats.onnx import table
 from ulna.formats.onnx.graph import Graph, Node
 from ulna.formats.onnx.operators import find
-from ulna.formats.onnx.schema import Message
+from ulna.formats.onnx.schema import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    OperatorSetIdProto,
+    SparseTensorProto,
+    TensorProto,
+    ValueInfoProto,
+)
 from ulna.formats.onnx.scope import call_function
 from ulna.formats.onnx.storage import Storage
 from ulna.formats.onnx.tensors import (
@@ -28,30 +39,28 @@ from ulna.formats.onnx.tensors import (
     stored_tensor,
     type_name,
 )
-from ulna.formats.stored import Stored
 from ulna.graph.nodes import Tensor
 from ulna.tensor import Array, TensorInfo
 
 # The only operators whose results do not change when a constant input is read into a wider type.
 _WIDENING_READERS = {"Cast", "DequantizeLinear", "com.microsoft.DequantizeLinear", "com.microsoft.GatherBlockQuantized"}
 _CONSTANT_TYPES = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", "value_ints": "i8"}
+_A = AttributeProto
+_NUMBERS = {_A.INT: "i", _A.INTS: "ints", _A.FLOAT: "f", _A.FLOATS: "floats"}
+#: Where an attribute of each of these types has its value.
+_PLAIN_FIELDS = {**_NUMBERS, _A.STRING: "s", _A.STRINGS: "strings"}
+_NO_NAMES: frozenset[str] = frozenset()
 _PLACEHOLDER = read_only(np.zeros(()))
 
 
-def text(value: str | bytes) -> str:
-    """Protobuf gives bytes for a string that is not UTF-8."""
-    return value if isinstance(value, str) else value.decode(errors="replace")
-
-
-def declared_shape(value_info: Message) -> tuple[int | None, ...] | None:
+def declared_shape(value_info: ValueInfoProto) -> tuple[int | None, ...] | None:
     """Some exporters write -1 for an open dimension."""
-    tensor_type = value_info.type.tensor_type
-    if not tensor_type.HasField("shape"):
+    if (shape := value_info.type.tensor_type.shape) is None:
         return None
-    return tuple(d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None for d in tensor_type.shape.dim)
+    return tuple(None if dim.dim_value is None or dim.dim_value < 0 else dim.dim_value for dim in shape.dim)
 
 
-def _declared_info(value_info: Message) -> TensorInfo | None:
+def _declared_info(value_info: ValueInfoProto) -> TensorInfo | None:
     shape = declared_shape(value_info)
     try:
         dtype = element_type(value_info.type.tensor_type.elem_type)
@@ -60,22 +69,17 @@ def _declared_info(value_info: Message) -> TensorInfo | None:
     return None if shape is None else TensorInfo([size or 0 for size in shape], dtype)
 
 
-def _opsets(imports: Iterable[Message]) -> dict[str, int]:
+def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {_domain(entry): entry.version for entry in imports}
 
 
-def _domain(proto: Message) -> str:
-    return "" if proto.domain == "ai.onnx" else text(proto.domain)
+def _domain(proto: NodeProto | FunctionProto | OperatorSetIdProto) -> str:
+    return "" if proto.domain == "ai.onnx" else proto.domain
 
 
-def _texts(repeated: Sequence[str | bytes]) -> tuple[str, ...]:
-    values: tuple[Any, ...] = tuple(repeated[:])  # protobuf gives a slice far sooner than it iterates
-    return tuple(map(text, values)) if bytes in map(type, values) else values
-
-
-def _inputs(node: Message, absent: frozenset[str]) -> tuple[str, ...]:
+def _inputs(node: NodeProto, absent: frozenset[str]) -> tuple[str, ...]:
     """Without any gaps at the end."""
-    names = _texts(["" if name in absent else name for name in node.input] if absent else node.input)
+    names = tuple("" if name in absent else name for name in node.input) if absent else node.input
     while names and not names[-1]:
         names = names[:-1]
     return names
@@ -86,7 +90,7 @@ class _Context:
     """What a graph inherits from the model, or from the function call that it is in."""
 
     opsets: Mapping[str, int]
-    arguments: Mapping[str, Message] = field(default_factory=dict)
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
     prefix: str = ""
     depth: int = 0
     #: The function's inputs that the call leaves out.
@@ -94,10 +98,11 @@ class _Context:
 
 
 class Reader:
-    def __init__(self, model: Message, storage: Storage) -> None:
+    def __init__(self, model: ModelProto, storage: Storage) -> None:
         self._model = model
         self._storage = storage
         self._functions = {(_domain(f), f.name, f.overload): f for f in model.functions}
+        self._find = functools.cache(find)
         self._function_nodes = 0
         self._stream_numbers = itertools.count()
         self._widened: dict[str, str] = {}
@@ -106,13 +111,13 @@ class Reader:
     def refuse(self, what: str, where: str) -> None:
         self._refusals[what].append(where)
 
-    def read(self, initializers: Sequence[tuple[Message, memoryview | None]]) -> Graph:
+    def read(self) -> Graph:
         """The main graph. Raises whatever has been refused."""
         opsets = _opsets(self._model.opset_import) or {"": 1}
         if opsets.get("", 0) > table.NEWEST_OPSET:
             self.refuse(f"opset {opsets['']}", f"the newest known is {table.NEWEST_OPSET}")
-        self._storage.expect(sum(external_bytes(tensor) for tensor, _ in initializers))
-        graph = self._graph(self._model.graph, _Context(opsets), initializers)
+        self._storage.expect(sum(map(external_bytes, self._model.graph.initializer)))
+        graph = self._graph(self._model.graph, _Context(opsets))
         self._storage.end_reading()
         if self._refusals:
             lines = (
@@ -128,40 +133,41 @@ class Reader:
             raise ModelError("the model has no outputs")
         return graph
 
-    def _graph(
-        self, proto: Message, context: _Context, initializers: Iterable[tuple[Message, memoryview | None]] = ()
-    ) -> Graph:
-        constants: dict[str, Array | Stored] = {}
-        for tensor, raw in [*initializers, *((tensor, None) for tensor in proto.initializer)]:
-            name = text(tensor.name)
-            constants[name] = stored_tensor(tensor, self._storage, raw) or self._tensor(name, tensor, raw)
+    def _graph(self, proto: GraphProto, context: _Context) -> Graph:
+        constants = {tensor.name: self._initializer(tensor) for tensor in proto.initializer}
         for sparse in proto.sparse_initializer:
-            constants[text(sparse.values.name)] = self._tensor(text(sparse.values.name), sparse)
-        inputs = tuple(text(x.name) for x in proto.input if text(x.name) not in constants)
-        graph = self._body(inputs, tuple(text(y.name) for y in proto.output), constants, proto.node, context)
+            constants[sparse.values.name] = _as_constant(sparse.values.name, self._tensor(sparse.values.name, sparse))
+        inputs = tuple(x.name for x in proto.input if x.name not in constants)
+        graph = self._body(inputs, tuple(y.name for y in proto.output), constants, proto.node, context)
         return replace(graph, output_infos=tuple(map(_declared_info, proto.output)))
+
+    def _initializer(self, proto: TensorProto) -> Tensor:
+        if stored := stored_tensor(proto, self._storage):
+            return stored.tensor(proto.name)
+        return _as_constant(proto.name, self._tensor(proto.name, proto))
 
     def _body(
         self,
         inputs: tuple[str, ...],
         outputs: tuple[str, ...],
-        constants: dict[str, Array | Stored],
-        protos: Sequence[Message],
+        constants: dict[str, Tensor],
+        protos: Sequence[NodeProto],
         context: _Context,
     ) -> Graph:
         if context.depth > limits.NESTING.value:
             raise limits.NESTING.exceeded("the nesting of subgraphs and functions")
         nodes, defined = [], [*inputs, *constants]
         for proto in protos:
-            defined += (results := _texts(proto.output))
-            name = context.prefix + (text(proto.name) or "".join(results[:1]))
+            defined += proto.output
+            name = context.prefix + (proto.name or "".join(proto.output[:1]))
             try:
                 if proto.op_type == "Constant" and not _domain(proto):
-                    constants.update(self._constant(proto, context))
+                    value = self._constant(proto, context)
+                    constants[proto.output[0]] = _as_constant(proto.output[0], value)
                 else:
-                    nodes.append(self._node(proto, name, results, context))
+                    nodes.append(self._node(proto, name, context))
             except ModelError as error:
-                raise ModelError(f"{text(proto.op_type)!r} node {name!r}: {error}") from None
+                raise ModelError(f"{proto.op_type!r} node {name!r}: {error}") from None
         for name in self._widened.keys() & outputs:
             self.refuse(f"element type {self._widened[name]}", f"output {name!r}")
         local = {""}
@@ -169,59 +175,53 @@ class Reader:
             if name in local:
                 raise ModelError(f"tensor {name!r} is given a value twice")
             local.add(name)
-        reads = dict.fromkeys([*(name for node in nodes for name in node.reads), *outputs])
-        described = {
-            name: x.tensor(name) if isinstance(x, Stored) else Tensor(name, TensorInfo(x.shape, x.dtype), x)
-            for name, x in constants.items()
-        }
-        return Graph(inputs, outputs, described, _sorted(nodes), tuple(name for name in reads if name not in local))
+        reads = dict.fromkeys(itertools.chain(*[node.reads for node in nodes], outputs))
+        captures = tuple(itertools.filterfalse(local.__contains__, reads))
+        return Graph(inputs, outputs, constants, _sorted(nodes), captures)
 
-    def _tensor(self, name: str, proto: Message, raw: memoryview | None = None) -> Array:
+    def _tensor(self, name: str, proto: TensorProto | SparseTensorProto) -> Array:
         try:
-            if not hasattr(proto, "data_type"):
+            if isinstance(proto, SparseTensorProto):
                 return read_sparse_tensor(proto, self._storage)
             if proto.data_type in WIDENED:
                 self._widened[name] = type_name(proto.data_type)
-            return read_tensor(proto, self._storage, raw)
+            return read_tensor(proto, self._storage)
         except UnsupportedError as error:
             self.refuse(str(error), f"tensor {name!r}")
             return _PLACEHOLDER
 
-    def _constant(self, proto: Message, context: _Context) -> dict[str, Array]:
+    def _constant(self, proto: NodeProto, context: _Context) -> Array:
         attributes = _attributes(proto, context)
         if len(attributes) != 1 or len(proto.output) != 1:
             raise ModelError("expected one value and one output")
-        ((kind, attribute),), name = attributes.items(), text(proto.output[0])
+        ((kind, attribute),), (name,) = attributes.items(), proto.output
         if attribute.type in (attribute.TENSOR, attribute.SPARSE_TENSOR):
-            return {name: self._tensor(name, attribute.t if attribute.HasField("t") else attribute.sparse_tensor)}
-        if kind in _CONSTANT_TYPES and attribute.type in (
-            attribute.INT,
-            attribute.INTS,
-            attribute.FLOAT,
-            attribute.FLOATS,
-        ):
-            return {name: read_only(np.array(self._value(attribute, context)).astype(_CONSTANT_TYPES[kind]))}
+            return self._tensor(name, attribute.sparse_tensor or attribute.t)
+        if kind in _CONSTANT_TYPES and attribute.type in _NUMBERS:
+            return read_only(np.array(self._value(attribute, context)).astype(_CONSTANT_TYPES[kind]))
         self.refuse(f"Constant with attribute {kind!r}", f"tensor {name!r}")
-        return {name: _PLACEHOLDER}
+        return _PLACEHOLDER
 
-    def _node(self, proto: Message, name: str, outputs: tuple[str, ...], context: _Context) -> Node:
+    def _node(self, proto: NodeProto, name: str, context: _Context) -> Node:
         domain, attributes = _domain(proto), _attributes(proto, context)
-        op_type = f"{domain}.{text(proto.op_type)}" if domain else text(proto.op_type)
-        op_type = repr(op_type)[1:-1]  # it goes into messages
-        inputs = _inputs(proto, context.absent)
-        opset = context.opsets.get(domain, 1)
+        op_type = repr(f"{domain}.{proto.op_type}" if domain else proto.op_type)[1:-1]  # it goes into messages
+        inputs, outputs, opset = _inputs(proto, context.absent), proto.output, context.opsets.get(domain, 1)
 
         def refuse(what: str) -> None:
             self.refuse(f"{op_type} with {what}", f"node {name!r}")
 
-        widened = frozenset(self._widened.keys() & inputs)
+        widened = frozenset(self._widened.keys() & inputs) if self._widened else _NO_NAMES
         for x in () if op_type in _WIDENING_READERS else widened:
             refuse(f"element type {self._widened[x]}")
-        operator = find(op_type, opset)
+        operator = self._find(op_type, opset)
         if operator is None and (function := self._functions.get((domain, proto.op_type, proto.overload))):
             body = self._function(function, inputs, attributes, replace(context, prefix=f"{name}/"))
             return Node(name, op_type, opset, inputs, outputs, call_function, {"body": body}, True, True, inputs)
-        values = {key: self._value(attribute, context) for key, attribute in attributes.items()}
+        values, reads = {}, inputs
+        for key, attribute in attributes.items():
+            values[key] = self._value(attribute, context)
+            if attribute.type == attribute.GRAPH:
+                reads += values[key].captures
         if operator is None:
             version = f" of opset {opset}" if op_type in table.OPERATORS else ""
             self.refuse(f"operator {op_type!r}{version}", f"node {name!r}")
@@ -236,67 +236,69 @@ class Reader:
         arguments = operator.bind(values, refuse)
         if isinstance(stream := arguments.get("seed"), Stream):
             arguments["seed"] = replace(stream, number=next(self._stream_numbers))
-        captures = (name for value in values.values() if isinstance(value, Graph) for name in value.captures)
-        flags = operator.takes_any_value, operator.takes_quantized
-        reads, halves = (*inputs, *captures), operator.takes_halves or operator.takes_any_value
+        flags, halves = (
+            (operator.takes_any_value, operator.takes_quantized),
+            operator.takes_halves or operator.takes_any_value,
+        )
         return Node(name, op_type, opset, inputs, outputs, operator.lower, arguments, *flags, reads, halves, widened)
 
     def _function(
-        self, function: Message, inputs: tuple[str, ...], attributes: Mapping[str, Message], caller: _Context
+        self,
+        function: FunctionProto,
+        inputs: tuple[str, ...],
+        attributes: Mapping[str, AttributeProto],
+        caller: _Context,
     ) -> Graph:
         """The function's body, with this call's attributes in place."""
         self._function_nodes += len(function.node) + 1
         if self._function_nodes > limits.LAYERS.value:  # functions that call each other multiply
             raise limits.LAYERS.exceeded("expanding the model's functions")
-        arguments = {text(default.name): default for default in function.attribute_proto} | dict(attributes)
+        arguments = {default.name: default for default in function.attribute_proto} | dict(attributes)
         absent = frozenset(function.input) - {x for x, given in zip(function.input, inputs) if given}
         opsets = {**caller.opsets, **_opsets(function.opset_import)}
         context = _Context(opsets, arguments, caller.prefix, caller.depth + 1, absent)
-        body = self._body(
-            tuple(map(text, function.input)), tuple(map(text, function.output)), {}, function.node, context
-        )
+        body = self._body(function.input, function.output, {}, function.node, context)
         if body.captures:
             raise ModelError(f"its function uses {body.captures[0]!r}, which nothing gives")
         return body
 
-    def _value(self, attribute: Message, context: _Context) -> Any:
+    def _value(self, attribute: AttributeProto, context: _Context) -> Any:
+        if holder := _PLAIN_FIELDS.get(attribute.type):
+            return getattr(attribute, holder)
         match attribute.type:
-            case attribute.INT:
-                return attribute.i
-            case attribute.INTS:
-                return tuple(attribute.ints[:])
-            case attribute.FLOAT:
-                return attribute.f
-            case attribute.FLOATS:
-                return tuple(attribute.floats[:])
-            case attribute.STRING:
-                return text(attribute.s)
-            case attribute.STRINGS:
-                return tuple(map(text, attribute.strings[:]))
             case attribute.TENSOR:
                 if attribute.t.data_type in WIDENED:
                     self.refuse(f"element type {type_name(attribute.t.data_type)}", f"attribute {attribute.name!r}")
-                return self._tensor(text(attribute.t.name or attribute.name), attribute.t)
+                return self._tensor(attribute.t.name or attribute.name, attribute.t)
             case attribute.GRAPH:
                 return self._graph(attribute.g, replace(context, depth=context.depth + 1))
         return None
 
 
-def _attributes(node: Message, context: _Context) -> dict[str, Message]:
+def _attributes(node: NodeProto, context: _Context) -> dict[str, AttributeProto]:
     """A node's attributes, with references replaced by the arguments of the function call that it is in."""
     found = {}
-    for own in node.attribute[:]:
-        if (attribute := context.arguments.get(own.ref_attr_name) if own.ref_attr_name else own) is not None:
-            found[text(own.name)] = attribute
+    for own in node.attribute:
+        if attribute := context.arguments.get(own.ref_attr_name) if own.ref_attr_name else own:
+            found[own.name] = attribute
     return found
+
+
+def _as_constant(name: str, value: Array) -> Tensor:
+    return Tensor(name, TensorInfo(value.shape, value.dtype), value)
 
 
 def _sorted(nodes: list[Node]) -> list[Node]:
     """The standard asks for sorted nodes, but tools that edit graphs do not all keep them so."""
+    later: set[str] = set()
+    for node in reversed(nodes):
+        later.update(filter(None, node.outputs))
+        if not later.isdisjoint(node.reads):
+            break
+    else:
+        return nodes
     producers = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
     needs = {index: [producers[name] for name in node.reads if name in producers] for index, node in enumerate(nodes)}
-    if all(earlier < index for index, needed in needs.items() for earlier in needed):
-        return nodes
     import graphlib
 
     try:

@@ -12,8 +12,8 @@ from ulna.errors import Error, ModelError, StepsNeeded, UnsupportedError
 from ulna.formats.onnx.blocks import hold_in_panels
 from ulna.formats.onnx.labels import declare_labels_as_indices
 from ulna.formats.onnx.maps import declare_maps_as_rows
-from ulna.formats.onnx.reader import Reader, declared_shape, text
-from ulna.formats.onnx.schema import Message, parse_model
+from ulna.formats.onnx.reader import Reader, declared_shape
+from ulna.formats.onnx.schema import ValueInfoProto, parse_model
 from ulna.formats.onnx.scope import Scope
 from ulna.formats.onnx.storage import Storage
 from ulna.formats.onnx.tensors import element_type
@@ -47,47 +47,44 @@ class OnnxSource(Source):
         self._file, self._storage = file, Storage((folder, real_folder or folder) if folder else (), external)
         if isinstance(file, OpenFile):
             limits.MEMORY.check("the model's file", file.size)
-        model, initializers = parse_model(self._storage.open_model(file) if isinstance(file, OpenFile) else file)
+        model = parse_model(self._storage.open_model(file) if isinstance(file, OpenFile) else file)
         reader = Reader(model, self._storage)
-        constants = {tensor.name for tensor, _ in initializers} | {
-            s.values.name for s in model.graph.sparse_initializer
-        }
+        constants = {x.name for x in model.graph.initializer} | {x.values.name for x in model.graph.sparse_initializer}
         inputs = [x for x in model.graph.input if x.name not in constants]
         self.map_keys = declare_maps_as_rows(model.graph)
-        self.labels = declare_labels_as_indices(model.graph, initializers)
+        self.labels = declare_labels_as_indices(model.graph)
         outputs = list({y.name: y for y in model.graph.output}.values())
         self.inputs = [_spec(x, "input", reader) for x in inputs]
         self.outputs = [_spec(y, "output", reader) for y in outputs]
-        self._graph = reader.read(initializers)
+        self._graph = reader.read()
         # A mapped copy comes with a plan, so its weights may never be wanted.
         self._panels_lock = fork_safe_lock() if isinstance(file, memoryview) else None
         if not self._panels_lock:
             hold_in_panels(self._graph, self._released)
         defaults = [x for x in model.graph.input if x.name in constants and model.ir_version >= _OVERRIDING_IR_VERSION]
         self.overridable = [
-            TensorSpec(text(x.name), declared_shape(x), self._graph.constants[text(x.name)].dtype) for x in defaults
+            TensorSpec(x.name, declared_shape(x), self._graph.constants[x.name].dtype) for x in defaults
         ]
 
         described = {
-            "producer": f"{text(model.producer_name)} {text(model.producer_version)}".strip(),
-            "producer_name": text(model.producer_name),
-            "graph_name": text(model.graph.name),
-            "domain": text(model.domain),
-            "description": text(model.doc_string),
-            "graph_description": text(model.graph.doc_string),
+            "producer": f"{model.producer_name} {model.producer_version}".strip(),
+            "producer_name": model.producer_name,
+            "graph_name": model.graph.name,
+            "domain": model.domain,
+            "description": model.doc_string,
+            "graph_description": model.graph.doc_string,
             "version": str(model.model_version),
         }
         self.metadata: dict[str, str] = described
-        self.properties: dict[str, str] = {text(entry.key): text(entry.value) for entry in model.metadata_props}
+        self.properties: dict[str, str] = {entry.key: entry.value for entry in model.metadata_props}
         #: The version of each operator domain, of which the standard's is "".
-        self.opsets: dict[str, int] = {text(entry.domain): entry.version for entry in model.opset_import}
+        self.opsets: dict[str, int] = {entry.domain: entry.version for entry in model.opset_import}
         self.dimension_names: dict[str, tuple[str | None, ...]] = {
-            text(x.name): tuple(text(dim.dim_param) or None for dim in x.type.tensor_type.shape.dim)
-            for x in (*inputs, *defaults, *outputs)
+            x.name: _dimension_names(x) for x in (*inputs, *defaults, *outputs)
         }
-        if untyped := [text(x.name) for x in inputs if not x.type.tensor_type.elem_type]:
+        if untyped := [x.name for x in inputs if not x.type.tensor_type.elem_type]:
             raise ModelError(f"input {untyped[0]!r} has no element type")
-        if untyped := [text(y.name) for y in outputs if not y.type.tensor_type.elem_type]:
+        if untyped := [y.name for y in outputs if not y.type.tensor_type.elem_type]:
             self._infer_types(untyped)
 
     @property
@@ -166,9 +163,14 @@ class OnnxSource(Source):
         self.outputs = [replace(y, dtype=found[y.name].dtype) if y.name in found else y for y in self.outputs]
 
 
-def _spec(value_info: Message, role: str, reader: Reader) -> TensorSpec:
-    name, kind, dtype = text(value_info.name), value_info.type.WhichOneof("value"), DataType.FLOAT32
-    if kind not in (None, "tensor_type"):
+def _dimension_names(value_info: ValueInfoProto) -> tuple[str | None, ...]:
+    shape = value_info.type.tensor_type.shape
+    return tuple(dim.dim_param or None for dim in shape.dim) if shape else ()
+
+
+def _spec(value_info: ValueInfoProto, role: str, reader: Reader) -> TensorSpec:
+    name, dtype = value_info.name, DataType.FLOAT32
+    if kind := next((field for field in vars(value_info.type) if field != "tensor_type"), None):
         reader.refuse(f"an {role} of {kind.replace('_', ' ')}", repr(name))
     elif code := value_info.type.tensor_type.elem_type:
         try:

@@ -10,7 +10,7 @@ from ulna.core import limits
 from ulna.core.files import OpenFile
 from ulna.errors import ModelError, is_from_system, reading
 from ulna.formats import LEAST_OPEN_BYTES
-from ulna.formats.onnx.schema import Message
+from ulna.formats.onnx.schema import TensorProto
 from ulna.formats.source import ExternalData
 from ulna.formats.stored import Pages, Stored
 from ulna.plans.stored import ExternalKey
@@ -60,10 +60,10 @@ class Storage:
             for stored in self._stored:
                 stored.release()
 
-    def left_in_file(self, proto: Message, info: TensorInfo, raw: memoryview | None) -> Stored | None:
+    def left_in_file(self, proto: TensorProto, info: TensorInfo) -> Stored | None:
         """None if the tensor is to be kept in memory."""
         if proto.data_location != proto.EXTERNAL:
-            if not self._own or raw is None or len(raw) != info.nbytes:
+            if not self._own or (raw := proto.raw_data) is None or len(raw) != info.nbytes:
                 return None
             file, pages = self._own
             offset = _address(raw) - _address(pages.memory)
@@ -81,7 +81,7 @@ class Storage:
         self._stored.append(stored)
         return stored
 
-    def external_data(self, proto: Message, size: int) -> Buffer:
+    def external_data(self, proto: TensorProto, size: int) -> Buffer:
         if (key := self._key(proto, size)) not in self._external:
             path = self._path(proto, key)
             self._external[key] = _read_part(path, *key[1:])
@@ -89,7 +89,7 @@ class Storage:
         return found.read().tobytes() if isinstance(found, Stored) else found
 
     @staticmethod
-    def _key(proto: Message, size: int) -> ExternalKey:
+    def _key(proto: TensorProto, size: int) -> ExternalKey:
         entries = {entry.key: entry.value for entry in proto.external_data}
         where = _where(proto, location := entries.get("location", ""))
         try:
@@ -100,7 +100,7 @@ class Storage:
             raise ModelError(f"{where}: expected {size} bytes, found a length of {length}")
         return location, offset, size
 
-    def _path(self, proto: Message, key: ExternalKey) -> Path:
+    def _path(self, proto: TensorProto, key: ExternalKey) -> Path:
         """Of data that is about to be read."""
         location, offset, size = key
         where = _where(proto, location)
@@ -129,7 +129,7 @@ def _read_part(path: Path, offset: int, size: int) -> bytes:
         return file.read(size)
 
 
-def _where(proto: Message, location: str) -> str:
+def _where(proto: TensorProto, location: str) -> str:
     return f"tensor {proto.name!r} is stored in {location!r}"
 
 

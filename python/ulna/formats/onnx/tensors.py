@@ -6,7 +6,7 @@ import numpy as np
 
 from ulna.core import limits
 from ulna.errors import ModelError, UnsupportedError
-from ulna.formats.onnx.schema import Message, messages
+from ulna.formats.onnx.schema import SparseTensorProto, TensorProto
 from ulna.formats.onnx.storage import Storage
 from ulna.formats.stored import LEAST_STORED_BYTES, Stored
 from ulna.tensor import Array, DataType, DType, TensorInfo
@@ -29,15 +29,23 @@ _BFLOAT16 = 16
 _PACKED = {21: (4, DataType.UINT8), 22: (4, DataType.INT8), 25: (2, DataType.UINT8), 26: (2, DataType.INT8)}
 #: Types that Ulna lacks, but whose constants it reads into a wider type.
 WIDENED = {_BFLOAT16, *_PACKED}
-_TYPED_FIELDS = {"float32": "float_data", "float64": "double_data", "int64": "int64_data"}
-_TYPED_FIELDS |= {"uint32": "uint64_data", "uint64": "uint64_data"}
+#: Where the elements are listed if they are not raw data, and as what. Other types are in `int32_data`.
+_TYPED_FIELDS: dict[DType, tuple[str, DType]] = {
+    DataType.FLOAT32: ("float_data", DataType.FLOAT32),
+    DataType.FLOAT64: ("double_data", DataType.FLOAT64),
+    DataType.INT64: ("int64_data", DataType.INT64),
+    DataType.UINT32: ("uint64_data", DataType.UINT64),
+    DataType.UINT64: ("uint64_data", DataType.UINT64),
+}
+_TYPE_NAMES = """undefined float uint8 int8 uint16 int16 int32 int64 string bool float16 double uint32 uint64 complex64
+complex128 bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz uint4 int4 float4e2m1 float8e8m0 uint2 int2
+float6e2m3 float6e3m2"""
 # Views of the file fall at any address. Up to this size an aligned copy costs nothing.
 _COPIED_BYTES = 4096
 
 
 def type_name(code: int) -> str:
-    types = messages().TensorProto.DataType
-    return str(types.Name(code)).lower() if code in types.values() else f"number {code}"
+    return dict(enumerate(_TYPE_NAMES.split())).get(code, f"number {code}")
 
 
 def element_type(code: int) -> DType:
@@ -53,42 +61,44 @@ def element_code(dtype: DType) -> int:
     return code
 
 
-def external_bytes(proto: Message) -> int:
+def external_bytes(proto: TensorProto) -> int:
     """Roughly, for the types that are read into wider ones."""
     if proto.data_location != proto.EXTERNAL:
         return 0
     return math.prod(_shape(proto)) * _TYPES.get(proto.data_type, DataType.UINT8).itemsize
 
 
-def stored_tensor(proto: Message, storage: Storage, raw: memoryview | None) -> Stored | None:
+def stored_tensor(proto: TensorProto, storage: Storage) -> Stored | None:
     """For a large tensor whose bytes in a file are its elements as they are."""
+    if proto.data_location != proto.EXTERNAL and not storage.lends_bytes:
+        return None
     if proto.data_type not in _TYPES or (dtype := _TYPES[proto.data_type]) == DataType.BOOL:
         return None
     if math.prod(shape := _shape(proto)) * dtype.itemsize < LEAST_STORED_BYTES:
         return None
-    return storage.left_in_file(proto, TensorInfo(shape, dtype), raw)
+    return storage.left_in_file(proto, TensorInfo(shape, dtype))
 
 
-def read_tensor(proto: Message, storage: Storage, raw: memoryview | None = None) -> Array:
-    """A read-only array, which is a view of `raw` if that is large."""
+def read_tensor(proto: TensorProto, storage: Storage) -> Array:
+    """A read-only array, which is a view of its raw data if that is large."""
     shape, code = _shape(proto), proto.data_type
     count = math.prod(shape)
     if code in _PACKED:
         bits, dtype = _PACKED[code]
-        packed = _elements(proto, DataType.UINT8, -(-count * bits // 8), storage, raw)
+        packed = _elements(proto, DataType.UINT8, -(-count * bits // 8), storage)
         # Shifting each field to the top of its byte and back extends the sign of a signed type.
         tops = packed[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
         array = (tops.view(dtype) >> (8 - bits)).ravel()[:count]
     elif code == _BFLOAT16:
-        array = (_elements(proto, DataType.UINT16, count, storage, raw).astype(np.uint32) << 16).view(np.float32)
+        array = (_elements(proto, DataType.UINT16, count, storage).astype(np.uint32) << 16).view(np.float32)
     elif element_type(code) == DataType.BOOL:
-        array = _elements(proto, DataType.UINT8, count, storage, raw) != 0
+        array = _elements(proto, DataType.UINT8, count, storage) != 0
     else:
-        array = _elements(proto, element_type(code), count, storage, raw)
+        array = _elements(proto, element_type(code), count, storage)
     return read_only(array.reshape(shape))
 
 
-def read_sparse_tensor(proto: Message, storage: Storage) -> Array:
+def read_sparse_tensor(proto: SparseTensorProto, storage: Storage) -> Array:
     values, indices = read_tensor(proto.values, storage), read_tensor(proto.indices, storage)
     shape = _shape(proto)
     limits.TENSOR.check(f"sparse tensor {proto.values.name!r}", math.prod(shape) * values.itemsize)
@@ -105,28 +115,22 @@ def read_only(array: Array) -> Array:
     return array
 
 
-def _shape(proto: Message) -> tuple[int, ...]:
-    shape = tuple(proto.dims[:])
+def _shape(proto: TensorProto | SparseTensorProto) -> tuple[int, ...]:
+    shape = proto.dims
     if len(shape) > limits.MAX_RANK or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56:
         raise ModelError(f"a tensor has the impossible shape {list(shape)}")
     return shape
 
 
-def _elements(proto: Message, dtype: DType, count: int, storage: Storage, raw: bytes | memoryview | None) -> Array:
-    size = count * dtype.itemsize
-    is_lent = raw is not None and storage.lends_bytes
-    if proto.data_location == proto.EXTERNAL:
-        raw = storage.external_data(proto, size)
-    elif raw is None and proto.HasField("raw_data"):
-        raw = proto.raw_data
+def _elements(proto: TensorProto, dtype: DType, count: int, storage: Storage) -> Array:
+    size, is_external = count * dtype.itemsize, proto.data_location == proto.EXTERNAL
+    raw = storage.external_data(proto, size) if is_external else proto.raw_data
     if raw is None:
-        listed = getattr(proto, _TYPED_FIELDS.get(dtype.name, "int32_data"))
-        if len(listed) != count:
+        field, listed_type = _TYPED_FIELDS.get(dtype, ("int32_data", DataType.INT64))
+        if len(listed := np.frombuffer(getattr(proto, field), listed_type)) != count:
             raise ModelError(f"tensor {proto.name!r}: expected {count} elements, found {len(listed)}")
-        if dtype == DataType.FLOAT16:
-            return np.array(listed).astype(np.uint16).view(dtype)
-        return np.array(listed).astype(dtype, copy=False)
+        return listed.astype(np.uint16).view(dtype) if dtype == DataType.FLOAT16 else listed.astype(dtype, copy=False)
     if len(raw) != size:
         raise ModelError(f"tensor {proto.name!r}: expected {size} bytes, found {len(raw)}")
     array = np.frombuffer(raw, dtype)
-    return array.copy() if is_lent or size <= _COPIED_BYTES else array
+    return array.copy() if size <= _COPIED_BYTES or (storage.lends_bytes and not is_external) else array
