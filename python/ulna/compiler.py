@@ -139,7 +139,11 @@ class Tracer:
         variables, limit = variable_specs(network), min(limits.MEMORY.value, 2**63 - 1)
         tape = Tape(trace)
         variant = VariantSpec((), assumes_finite, program, outputs, needed, batch, held, limit, variables, notes)
-        return tape.without_dims(variant)._replace(tape=tape.instructions)
+        variant = tape.without_dims(variant)._replace(tape=tape.instructions)
+        compiler.forget()
+        network.dismantle()
+        trace.forget()
+        return variant
 
 
 def _tape_of(trace: Trace, values: Sequence[int]) -> Sequence[Instruction]:

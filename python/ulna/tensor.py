@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -21,6 +22,7 @@ DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 _PLAIN = frozenset([int])
+_MOST_RECENT_INFOS = 512
 
 
 class DataType:
@@ -174,10 +176,27 @@ class TensorInfo:
         return self.quantization.zero_point if self.quantization else 0
 
     def with_shape(self, shape: Iterable[int]) -> TensorInfo:
-        return TensorInfo(shape, self.dtype, self.quantization)
+        if self.quantization:
+            return TensorInfo(shape, self.dtype, self.quantization)
+        return plain_info(shape, self.dtype)
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}" + (f" ({self.quantization})" if self.quantization else "")
+
+
+_recent_info = functools.lru_cache(_MOST_RECENT_INFOS)(TensorInfo)
+
+
+def plain_info(shape: Any, dtype: DType) -> TensorInfo:
+    """With no quantisation. A model's tensors have few shapes between them, so most of these are made already."""
+    if type(shape) is tuple:
+        if _PLAIN.issuperset(map(type, shape)):
+            return _recent_info(shape, dtype)
+        for size in shape:
+            if trace := getattr(size, "trace", None):
+                info: TensorInfo = trace.recalled(TensorInfo, shape, dtype)
+                return info
+    return TensorInfo(shape, dtype)
 
 
 def largest_magnitude(info: TensorInfo) -> int:

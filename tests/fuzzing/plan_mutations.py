@@ -22,6 +22,7 @@ from ulna.compiler import Tracer
 from ulna.core.machine import Target, supported_isas
 from ulna.formats import parse
 from ulna.formats.source import Source
+from ulna.graph.builder import Builder
 from ulna.plans.descriptions import TensorSpec
 from ulna.plans.specs import Register
 from ulna.plans.state import State
@@ -45,7 +46,7 @@ class NetworkSource(Source):
         raise NotImplementedError
 
     def lower(self, shapes, known_values=(), outputs=None):
-        return self._network
+        return Builder.copy_of(self._network)
 
 
 def _subject(random, seeds):

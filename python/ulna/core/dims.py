@@ -10,7 +10,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar, TypeVarTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ulna.core import polynomials
 from ulna.core.polynomials import Bounds, Polynomial
 from ulna.core.records import NamedTuple
 
-P = ParamSpec("P")
+Sizes = TypeVarTuple("Sizes")
 T = TypeVar("T")
 
 #: What a guard says of its polynomial.
@@ -136,6 +136,17 @@ class Trace:
                 self._undecided[key] = len(self.guards)
                 raise
         return result
+
+    def recalled(self, function: Callable[..., T], *arguments: Any) -> T:
+        """For a function whose only effects are guards, which the first call has then recorded."""
+        if (result := self._results.get(key := (function, arguments))) is None:
+            result = self._results[key] = function(*arguments)
+        return result
+
+    def forget(self) -> None:
+        """Breaks the cycles between it and its Dims, once those are done with."""
+        self._dims.clear()
+        self._results.clear()
 
     # Ranges.
 
@@ -468,7 +479,9 @@ def is_dim(value: object) -> bool:
 
 def is_open(value: Any) -> bool:
     """Whether it is a Dim that may still vary, or a tuple or list with one inside."""
-    return type(value) is not int and Dim in map(type, map(settled, instances_in(value, Dim)))
+    if type(value) is int or not (found := instances_in(value, Dim)):
+        return False
+    return Dim in map(type, map(settled, found))
 
 
 def symbols_in(value: Any) -> frozenset[str]:
@@ -477,19 +490,23 @@ def symbols_in(value: Any) -> frozenset[str]:
     return frozenset().union(*(size.trace._symbols(size.polynomial) for size in sizes if type(size) is Dim))
 
 
-def recalled_if_plain(function: Callable[P, T]) -> Callable[P, T]:
+def recalled(function: Callable[[*Sizes], T]) -> Callable[[*Sizes], T]:
     """For a function of sizes and tuples of them. A model has few windows or slices, and asks about each many times."""
     recent: Callable[..., T] = functools.lru_cache(_MOST_RECALLED)(function)
 
-    def either(*sizes: P.args, **named: P.kwargs) -> T:
-        return (recent if holds_only(sizes, (int,)) and not named else function)(*sizes, **named)
+    def either(*sizes: *Sizes) -> T:
+        if holds_only(sizes, (int,)):
+            return recent(*sizes)
+        if holds_only(sizes, (int, Dim)):
+            return instances_in(sizes, Dim)[0].trace.recalled(function, *sizes)
+        return function(*sizes)
 
     return either
 
 
 def nominal(size: Any) -> int:
     """Its value if every symbol were a middling size, for ranking choices that are all correct."""
-    simplest: Any = settled(size)
+    simplest: Any = size if type(size) is int else settled(size)
     return simplest.nominal if type(simplest) is Dim else simplest
 
 
@@ -506,13 +523,13 @@ def unguarded(compute: Callable[[], T]) -> T | None:
 
 def same(a: Any, b: Any) -> bool:
     """Whether two sizes, or shapes, are equal for every shape of the plan. It is for optional rewrites."""
-    if type(a) is int and type(b) is int:
-        return a == b
+    if a is b or (type(a) is int and type(b) is int):
+        return a is b or a == b
     if type(a) is Dim and type(b) is int and a.example != b:
         return False
     token = _may_guard.set(False)
     try:
-        return a is b or bool(a == b)
+        return bool(a == b)
     except _Undecided:
         return False
     finally:

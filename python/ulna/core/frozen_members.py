@@ -1,7 +1,10 @@
-"""The members that `records.frozen` gives a class. Only `__init__` is compiled."""
+"""The members that `records.frozen` gives a class. Only `__init__` is compiled, once for all classes of one form."""
 
 import dataclasses
+import functools
 import operator
+from dataclasses import MISSING
+from types import CodeType, FunctionType
 from typing import Any
 
 
@@ -9,7 +12,7 @@ def members(cls: type, name: str, kw_only: bool) -> dict[str, Any]:
     """The one of that name, and any that come with it."""
     match name:
         case "__init__":
-            return _compile_init(cls)
+            return {name: _init(cls)}
         case "__eq__" | "__hash__":
             return _comparisons(cls)
         case "__dataclass_fields__" | "__dataclass_params__" | "__match_args__":
@@ -54,22 +57,33 @@ def _comparisons(cls: Any) -> dict[str, Any]:
     }
 
 
-def _compile_init(cls: Any) -> dict[str, Any]:
-    scope: dict[str, Any] = {"__name__": cls.__module__, "_ABSENT": dataclasses.MISSING}
-    positional, keyword, body = ["self"], list[str](), ["_values = self.__dict__"]
-    for x in dataclasses.fields(cls):
-        parameter = value = name = x.name
-        if x.default is not dataclasses.MISSING:
-            scope[f"_default_{name}"], parameter = x.default, f"{name}=_default_{name}"
-        elif x.default_factory is not dataclasses.MISSING:
-            scope[f"_default_{name}"], parameter = x.default_factory, f"{name}=_ABSENT"
-            value = f"_default_{name}() if {name} is _ABSENT else {name}"
-        (keyword if x.kw_only else positional).append(parameter)
-        body.append(f"_values[{name!r}] = {value}")
-    if hasattr(cls, "__post_init__"):
-        body.append("self.__post_init__()")
-    exec(f"def __init__({', '.join(positional + ['*'] * bool(keyword) + keyword)}): {'; '.join(body)}", scope)
-    function = scope["__init__"]
-    function.__qualname__ = f"{cls.__qualname__}.__init__"
-    function.__annotations__ = {x.name: x.type for x in dataclasses.fields(cls)}
-    return {"__init__": function}
+@functools.cache
+def _template(factories: tuple[bool, ...], has_post_init: bool) -> CodeType:
+    """An `__init__` for fields called _0, _1 and so on, of which some get their defaults from factories."""
+    names, scope = [f"_{index}" for index in range(len(factories))], dict[str, Any]()
+    values = [f"_make{x}() if {x} is _ABSENT else {x}" if is_made else x for x, is_made in zip(names, factories)]
+    body = ["_values = self.__dict__", *(f"_values[{name!r}] = {value}" for name, value in zip(names, values))]
+    exec(f"def __init__(self, {', '.join(names)}): {'; '.join(body + ['self.__post_init__()'] * has_post_init)}", scope)
+    code: CodeType = scope["__init__"].__code__
+    return code
+
+
+def _init(cls: Any) -> FunctionType:
+    fields = sorted(dataclasses.fields(cls), key=operator.attrgetter("kw_only"))
+    factories = tuple(x.default_factory is not MISSING for x in fields)
+    template = _template(factories, hasattr(cls, "__post_init__"))
+    renamed, keywords = {f"_{index}": x.name for index, x in enumerate(fields)}, sum(x.kw_only is True for x in fields)
+    code = template.replace(
+        co_argcount=template.co_argcount - keywords,
+        co_kwonlyargcount=keywords,
+        co_varnames=tuple(map(renamed.get, template.co_varnames, template.co_varnames)),
+        co_consts=tuple(map(renamed.get, template.co_consts, template.co_consts)),
+        co_qualname=f"{cls.__qualname__}.__init__",
+    )
+    scope = {f"_make_{index}": x.default_factory for index, x in enumerate(fields)}
+    function = FunctionType(code, {"__name__": cls.__module__, "_ABSENT": MISSING, **scope})
+    optional = [x for x, is_made in zip(fields, factories) if is_made or x.default is not MISSING]
+    function.__defaults__ = tuple(x.default for x in optional if not x.kw_only)
+    function.__kwdefaults__ = {x.name: x.default for x in optional if x.kw_only}
+    function.__annotations__ = {x.name: x.type for x in fields}
+    return function

@@ -11,7 +11,7 @@ Bounds: TypeAlias = tuple[int, int]
 
 
 def _of(terms: Mapping[tuple[int, ...], int]) -> Polynomial:
-    return tuple(sorted((term for term in terms.items() if term[1]), key=lambda term: (len(term[0]), term[0])))
+    return tuple([(variables, terms[variables]) for variables in sorted(sorted(terms), key=len) if terms[variables]])
 
 
 def constant(value: int) -> Polynomial:
@@ -28,6 +28,8 @@ def constant_value(a: Polynomial) -> int | None:
 
 def add(a: Polynomial, b: Polynomial, times: int = 1) -> Polynomial:
     """a + times * b"""
+    if not b:
+        return a
     terms = dict(a)
     for variables, coefficient in b:
         terms[variables] = terms.get(variables, 0) + times * coefficient
@@ -68,8 +70,8 @@ def reduce_fraction(a: Polynomial, divisor: int) -> tuple[Polynomial, Polynomial
 def split(a: Polynomial) -> tuple[int, Polynomial, int]:
     """(f, p, c) such that a, which is not constant, is f * p + c. All multiples and shifts of a share their p."""
     offset, terms = (0, a) if a[0][0] else (a[0][1], a[1:])
-    factor = math.gcd(*(c for _, c in terms)) * (1 if terms[-1][1] > 0 else -1)
-    return factor, tuple([(variables, c // factor) for variables, c in terms]), offset
+    factor = math.gcd(*[c for _, c in terms]) * (1 if terms[-1][1] > 0 else -1)
+    return factor, terms if factor == 1 else tuple([(variables, c // factor) for variables, c in terms]), offset
 
 
 def solutions(a: Polynomial) -> Iterator[tuple[int, Polynomial]]:
@@ -99,7 +101,10 @@ def bounds(a: Polynomial, ranges: Sequence[Bounds]) -> Bounds:
         least = most = coefficient
         for variable in variables:
             first, last = ranges[variable]
-            corners = least * first, least * last, most * first, most * last
-            least, most = min(corners), max(corners)
+            if first >= 0:
+                least, most = least * (first if least > 0 else last), most * (last if most > 0 else first)
+            else:
+                corners = least * first, least * last, most * first, most * last
+                least, most = min(corners), max(corners)
         low, high = low + least, high + most
     return low, high

@@ -40,6 +40,8 @@ else:
 
         def __new__(cls, /, *values: Any, **named: Any) -> Self:
             if named or len(values) != len(cls._fields):
+                if not named and 0 < (left := len(cls._fields) - len(values)) <= len(cls._field_defaults):
+                    return tuple.__new__(cls, (*values, *[*cls._field_defaults.values()][-left:]))
                 given = [name for name in cls._fields[len(values) :] if name in named or name in cls._field_defaults]
                 values += tuple([named.pop(name) if name in named else cls._field_defaults[name] for name in given])
                 if named or len(values) != len(cls._fields):

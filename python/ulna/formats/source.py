@@ -14,7 +14,6 @@ from ulna.errors import InvalidArgumentError, StepsNeeded, require
 from ulna.graph import size_arithmetic
 from ulna.graph.builder import Builder
 from ulna.graph.control_flow import While
-from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.graph.size_arithmetic import Elements, is_sizes
 from ulna.layers import Transpose
@@ -44,7 +43,7 @@ class Cut:
     them again: that takes them as inputs of the same names.
     """
 
-    network: Network
+    network: Builder
     needed: tuple[str, ...]
     #: The carried outputs' names, by the order in which lowering makes their tensors.
     carried: Mapping[int, str]
@@ -153,7 +152,7 @@ class Lowering(Builder):
         self._layers_left -= 1
         if self._layers_left < 0:
             raise limits.LAYERS.exceeded("the model")
-        is_open = bool(self._from_sizes) and any(x in self._from_sizes for x in layer.inputs)
+        is_open = not self._from_sizes.isdisjoint(layer.inputs)
         if is_open and all(map(self.is_known, layer.inputs)):
             self._fold_sizes(layer)
         if not layer.output.is_constant:
@@ -291,7 +290,7 @@ class Source(ABC):
         outputs: Sequence[str] | None = None,
         *,
         may_step: bool = False,
-    ) -> Network | Cut:
+    ) -> Builder | Cut:
         """With `may_step`, it may raise StepsNeeded, though never before the first cut."""
         builder = Lowering(known_values, may_step)
         for spec in self.inputs:

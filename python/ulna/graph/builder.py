@@ -54,6 +54,7 @@ class Builder(Network):
     def __init__(self) -> None:
         super().__init__()
         self._context = ""
+        self._folds: list[Layer] = []
         self._folded_bytes = 0
 
     @property
@@ -91,20 +92,31 @@ class Builder(Network):
         return builder
 
     @classmethod
-    def taking(cls, network: Network) -> "Builder":
+    def taking(cls, network: "Builder") -> "Builder":
         """As `copy_of`, but out of the original's own layers and tensors. That must not be used again."""
         builder, layers = cls(), network.layers
         builder.inputs, builder.outputs, builder.variables = network.inputs, network.outputs, network.variables
+        builder._folds = network._folds
         for name, x in builder.inputs.items():
             x.name = name
         for x in (*builder.inputs.values(), *builder.results, *(v.current for v in builder.variables.values())):
             x.consumers = []
         for layer in layers:
+            for y in layer.outputs:
+                for reader in y.consumers:  # one that is dead would stay a cycle
+                    reader.output.producer = None
             for x in layer.inputs + layer.outputs:
                 x.producer, x.consumers = None, []
         for layer in layers:
             builder._connect(layer)
         return builder
+
+    def dismantle(self) -> None:
+        """Frees it at once. It is all cycles, which the collector would take several times as long over."""
+        for layer in self.layers + self._folds:
+            layer.inputs = []
+            for y in layer.outputs:
+                y.producer = y.origin = None
 
     def add_unchecked(
         self, descriptor: Descriptor, inputs: Sequence[Tensor], info: TensorInfo, name: str = ""
@@ -125,6 +137,7 @@ class Builder(Network):
         if not small:
             self._folded_bytes += sum(y.info.nbytes for y in layer.outputs)
             limits.MEMORY.check("folding the constants", self._folded_bytes)
+        self._folds.append(layer)
         layer._fold(now=small or sum([x._pending_folds for x in layer.inputs]) >= _MAX_PENDING_FOLDS)
 
     # Shorthands. Each returns its input when there is nothing to do.

@@ -12,7 +12,7 @@ from ulna.core import limits
 from ulna.errors import Error, InvalidArgumentError, ModelError, require
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Descriptor
-from ulna.tensor import Array, Quantization, TensorInfo
+from ulna.tensor import Array, Quantization, TensorInfo, plain_info
 
 
 @dataclass
@@ -50,6 +50,8 @@ class Network:
         if not isinstance(value, np.ndarray) or value.flags.writeable:
             value = np.array(value)
             value.flags.writeable = False
+        if quantization is None:
+            return Tensor(name, plain_info(value.shape, value.dtype), value)
         return Tensor(name, TensorInfo(value.shape, value.dtype, quantization), value)
 
     def add_variable(self, name: str, initial: Array, quantization: Quantization | None = None) -> Tensor:
@@ -79,7 +81,8 @@ class Network:
         input_infos = _input_infos(descriptor, inputs)
         try:
             info, *others = descriptor.validate(input_infos)
-            require(not others, "it has several outputs: use add_layer")
+            if others:
+                raise InvalidArgumentError("it has several outputs: use add_layer")
             if dtype is not None or quantization is not None:
                 natural = info
                 info = TensorInfo(info.shape, info.dtype if dtype is None else dtype, quantization or info.quantization)
@@ -87,7 +90,9 @@ class Network:
                     descriptor.check_output(natural, info)
         except (InvalidArgumentError, ModelError) as error:
             raise self._named_error(error, descriptor, name) from None
-        return self._append(descriptor, inputs, [info], name)[0]
+        y = self._new_tensor(name := name or self._default_name(descriptor), info)
+        self._connect(Layer(name, descriptor, inputs, [y]))
+        return y
 
     def add_layer(
         self,
@@ -103,7 +108,10 @@ class Network:
             infos = descriptor.validate(input_infos, output_infos)
         except (InvalidArgumentError, ModelError) as error:
             raise self._named_error(error, descriptor, name) from None
-        return self._append(descriptor, inputs, infos, name)
+        name = name or self._default_name(descriptor)
+        outputs = [self._new_tensor(f"{name}:{index}" if index else name, info) for index, info in enumerate(infos)]
+        self._connect(Layer(name, descriptor, inputs, outputs))
+        return outputs
 
     @property
     def results(self) -> list[Tensor]:
@@ -139,14 +147,6 @@ class Network:
 
     def _named_error(self, error: Error, descriptor: Descriptor, name: str) -> Error:
         return type(error)(f"{descriptor.kind} layer {name or self._default_name(descriptor)!r}: {error}")
-
-    def _append(
-        self, descriptor: Descriptor, inputs: Sequence[Tensor], infos: list[TensorInfo], name: str
-    ) -> list[Tensor]:
-        name = name or self._default_name(descriptor)
-        outputs = [self._new_tensor(f"{name}:{index}" if index else name, info) for index, info in enumerate(infos)]
-        self._connect(Layer(name, descriptor, inputs, outputs))
-        return outputs
 
     def _connect(self, layer: Layer) -> None:
         self._layer_count += 1

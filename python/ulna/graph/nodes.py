@@ -1,5 +1,6 @@
 """The two kinds of node in a Network: tensors and layers."""
 
+import operator
 from collections.abc import Hashable, Sequence
 
 from ulna.errors import InvalidArgumentError
@@ -8,6 +9,8 @@ from ulna.tensor import Array, DType, Quantization, Shape, TensorInfo
 
 #: Constants of up to this many elements are computed at once and known by their contents.
 SMALL_CONSTANT = 1024
+
+_info_of, _value_of = operator.attrgetter("info"), operator.attrgetter("value")
 
 
 class _Identity:
@@ -104,18 +107,18 @@ class Layer:
 
     @property
     def input_infos(self) -> list[TensorInfo]:
-        return [x.info for x in self.inputs]
+        return [*map(_info_of, self.inputs)]
 
     @property
     def output_infos(self) -> list[TensorInfo]:
-        return [y.info for y in self.outputs]
+        return [*map(_info_of, self.outputs)]
 
     def _fold(self, now: bool = False) -> None:
         """Makes its outputs constants, which are computed either `now` or whenever they are read."""
         for y in self.outputs:
             y.origin, y.is_constant = self, True
         if now:
-            for y, value in zip(self.outputs, self.evaluate([x.value for x in self.inputs])):
+            for y, value in zip(self.outputs, self.evaluate([*map(_value_of, self.inputs)])):
                 y._stored = value
 
     def evaluate(self, arrays: Sequence[Array]) -> list[Array]:

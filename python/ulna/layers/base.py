@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
-from typing import Any, ClassVar, TypeAlias, cast, get_origin
+from typing import Any, ClassVar, TypeAlias, get_origin
 
 import numpy as np
 
@@ -42,7 +42,7 @@ def _as_member(kind: type[Enum], value: Any) -> Enum:
 
 
 @functools.cache
-def _conversions(descriptor: Any) -> dict[str, Callable[[Any], Any]]:
+def _conversions(descriptor: Any) -> tuple[tuple[str, Callable[[Any], Any]], ...]:
     conversions: dict[str, Callable[[Any], Any]] = {}
     for field in dataclasses.fields(descriptor):
         if get_origin(field.type) is tuple:
@@ -51,7 +51,7 @@ def _conversions(descriptor: Any) -> dict[str, Callable[[Any], Any]]:
             conversions[field.name] = as_data_type
         elif isinstance(field.type, type) and issubclass(field.type, Enum):
             conversions[field.name] = functools.partial(_as_member, field.type)
-    return conversions
+    return tuple(conversions.items())
 
 
 class Descriptor:  # not an ABC, whose `isinstance` is several times slower
@@ -62,7 +62,7 @@ class Descriptor:  # not an ABC, whose `isinstance` is several times slower
 
     def __post_init__(self) -> None:
         """A list will do for a tuple, and a name for an element type or a member of an enumeration."""
-        for name, convert in _conversions(cast(Any, type(self))).items():
+        for name, convert in _conversions(type(self)):  # type: ignore[arg-type]
             try:
                 if (converted := convert(given := getattr(self, name))) is not given:
                     object.__setattr__(self, name, converted)

@@ -41,6 +41,8 @@ class BinaryOperation(Enum):
     SHIFT_LEFT = "ShiftLeft"
     SHIFT_RIGHT = "ShiftRight"
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and passes look these up all the time
+
 
 def _divide(a: Array, b: Array) -> Array:
     return np.asarray(a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ulna.core.dims import recalled_if_plain, same
+from ulna.core.dims import recalled, same
 from ulna.core.records import frozen
 from ulna.core.spans import Span
 from ulna.errors import InvalidArgumentError, require
@@ -13,7 +13,7 @@ from ulna.layers.base import Infos, Movement, normalize_axis, require_indices, r
 from ulna.tensor import Array, Shape, TensorInfo
 
 
-@recalled_if_plain
+@recalled
 def _resolve(
     shape: Shape, begins: Shape, ends: Shape, strides: Shape, masks: tuple[int, ...]
 ) -> tuple[tuple[Span, ...], Shape]:

@@ -53,10 +53,10 @@ class Transpose(Movement):
         (x,) = inputs
         if sorted(self.permutation) != list(range(x.rank)):
             raise InvalidArgumentError(f"{list(self.permutation)} is not a permutation of the axes of {x}")
-        quantization = x.quantization
-        if quantization and quantization.axis is not None:
-            quantization = quantization.along(self.permutation.index(quantization.axis))
-        return [TensorInfo([x.shape[axis] for axis in self.permutation], x.dtype, quantization)]
+        shape = tuple([x.shape[axis] for axis in self.permutation])
+        if not x.quantization or x.quantization.axis is None:
+            return [x.with_shape(shape)]
+        return [TensorInfo(shape, x.dtype, x.quantization.along(self.permutation.index(x.quantization.axis)))]
 
     def compute(self, *inputs: Array) -> Array:
         return inputs[0].transpose(self.permutation)

@@ -27,6 +27,16 @@ def same_padding(image: Shape, kernel: Shape, strides: Shape, dilations: Shape) 
     return tuple((total // 2, total - total // 2) for total in totals)
 
 
+@dims.recalled
+def _output_size(image: Shape, padding: Padding, extents: Shape, strides: Shape) -> Shape:
+    sizes: Shape = ()
+    for size, (before, after), extent, stride in zip(image, padding, extents, strides):
+        sizes += ((size + (before + after - extent)) // stride + 1,)
+        if sizes[-1] < 0:
+            raise InvalidArgumentError(f"a window of {list(extents)} does not fit an image of {list(image)}")
+    return sizes
+
+
 @frozen
 class Window:
     kernel: Shape
@@ -35,7 +45,7 @@ class Window:
     dilations: Shape
 
     @staticmethod
-    @dims.recalled_if_plain
+    @dims.recalled
     def checked(kernel: Shape, strides: Shape, padding: Padding, dilations: Shape) -> "Window":
         """Empty tuples stand for strides of 1, no padding and no dilation."""
         rank = len(kernel)
@@ -54,12 +64,7 @@ class Window:
     def output_size(self, image: Shape) -> Shape:
         if len(image) != len(self.kernel):
             raise InvalidArgumentError(f"expected {len(self.kernel)} spatial axes, found {list(image)}")
-        sizes: Shape = ()
-        for size, (before, after), extent, stride in zip(image, self.padding, self.extents, self.strides):
-            sizes += ((size + (before + after - extent)) // stride + 1,)
-            if sizes[-1] < 0:
-                raise InvalidArgumentError(f"a window of {list(self.extents)} does not fit an image of {list(image)}")
-        return sizes
+        return _output_size(image, self.padding, self.extents, self.strides)
 
     @cached_property
     def _pads_much(self) -> bool:

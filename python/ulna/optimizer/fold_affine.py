@@ -26,6 +26,7 @@ from ulna.optimizer.matching import (
     either_way,
     is_float,
     is_per_channel,
+    made_by,
     operands,
     remake,
     scalar_value,
@@ -134,7 +135,7 @@ def fold_linear_activation(network: Builder, layer: Layer, activation: Activatio
 def fold_into_consumer(network: Builder, layer: Layer, weighted: Weighted) -> Tensor | None:
     """Factors and divisors, which leave the padding as it is."""
     scaled, weights, *bias = layer.inputs
-    if not is_float(weights) or not weights.is_constant or not is_float(scaled):
+    if not made_by(scaled, ElementwiseBinary) or not (is_float(weights) and weights.is_constant and is_float(scaled)):
         return None
     division = either_way(operands(scaled, _B.DIV))[:1]
     for x, factors in division or either_way(operands(scaled, _B.MUL)):
@@ -151,9 +152,11 @@ def fold_into_consumer(network: Builder, layer: Layer, weighted: Weighted) -> Te
 def fold_offset_into_consumer(network: Builder, layer: Layer, convolution: Sliding) -> Tensor | None:
     """An offset would reach any padding too. Then it can only change places with a factor, so that that is folded."""
     shifted, weights, *bias = layer.inputs
-    if not all(is_float(x) and x.is_constant for x in (weights, *bias)) or not network.sole_consumer(shifted):
+    if not (terms := operands(shifted, _B.ADD)) or not network.sole_consumer(shifted):
         return None
-    for x, offsets in either_way(operands(shifted, _B.ADD)):
+    if not all(is_float(x) and x.is_constant for x in (weights, *bias)):
+        return None
+    for x, offsets in either_way(terms):
         if not (offsets.is_constant and is_float(x) and x.info.size and is_per_channel(offsets, x)):
             continue
         if not abs(offsets.value).max() <= _MOST_FOLDED_OFFSET or offsets.info.size not in (1, weights.shape[-1]):

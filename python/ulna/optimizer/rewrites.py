@@ -1,13 +1,12 @@
 """Local rewrites, and the single walk that applies any number of them."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from ulna.core.records import frozen
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
-from ulna.layers import BinaryOperation, Descriptor, ElementwiseBinary
+from ulna.layers import BinaryOperation, ElementwiseBinary
 
 #: Takes a layer and its descriptor. Returns a tensor equal to the layer's output, or None having added nothing.
 Replacement: TypeAlias = Callable[[Builder, Layer, Any], Tensor | None]
@@ -20,11 +19,6 @@ class Rewrite:
     rounds: bool = False
 
 
-def _kind(descriptor: Descriptor) -> type | BinaryOperation:
-    return descriptor.operation if type(descriptor) is ElementwiseBinary else type(descriptor)
-
-
-@functools.cache
 def _fitting(rewrites: tuple[Rewrite, ...], kind: type | BinaryOperation) -> list[Rewrite]:
     kinds = kind.__mro__ if isinstance(kind, type) else (kind, *ElementwiseBinary.__mro__)
     return [each for each in rewrites if not each.kinds.isdisjoint(kinds)]
@@ -45,16 +39,19 @@ def apply_rewrites(network: Builder, rewrites: tuple[Rewrite, ...], decisive: se
     """
     decisive = set() if decisive is None else decisive
     pending = network.layers[::-1]
-    known = set(pending)
+    known, by_kind = set(pending), dict[object, list[Rewrite]]()
     while pending:
         layer = pending.pop()
-        fitting = _fitting(rewrites, _kind(layer.descriptor))
+        descriptor = layer.descriptor
+        kind = descriptor.operation if type(descriptor) is ElementwiseBinary else type(descriptor)
+        if (fitting := by_kind.get(kind)) is None:
+            fitting = by_kind[kind] = _fitting(rewrites, kind)
         if not fitting or layer.output.producer is not layer:
             continue
         network.context = layer.name
         decides = layer.output in decisive
         for each in fitting:
-            if not (decides and each.rounds) and (new := each.replacement(network, layer, layer.descriptor)):
+            if not (decides and each.rounds) and (new := each.replacement(network, layer, descriptor)):
                 if added := _added_layers(new, known):
                     new.name = layer.output.name
                 if decides:
@@ -76,5 +73,5 @@ def _added_layers(tensor: Tensor, known: set[Layer]) -> list[Layer]:
         elif layer and layer not in known:
             known.add(layer)
             stack.append((layer, True))
-            stack += ((x.producer, False) for x in layer.inputs)
+            stack += [(x.producer, False) for x in layer.inputs if x.producer and x.producer not in known]
     return added

@@ -1,9 +1,13 @@
 """Computes once what several layers compute alike."""
 
 from collections.abc import Hashable
+from itertools import filterfalse
+from operator import attrgetter
 
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer
+
+_is_constant = attrgetter("is_constant")
 
 
 def share_duplicates(network: Builder) -> None:
@@ -11,7 +15,7 @@ def share_duplicates(network: Builder) -> None:
     for layer in network.layers:
         # A twin can still appear further down, as merges make their inputs shared. So every layer is remembered, but
         # by a key that is cheap to make; constants are only compared between likely twins.
-        shallow = type(layer.descriptor), *(x for x in layer.inputs if not x.is_constant)
+        shallow = type(layer.descriptor), *filterfalse(_is_constant, layer.inputs)
         first = first_of.setdefault(shallow, layer)
         if first is layer:
             continue

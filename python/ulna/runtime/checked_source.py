@@ -6,6 +6,7 @@ from ulna.core import dims
 from ulna.core.dims import Trace
 from ulna.errors import InvalidArgumentError
 from ulna.formats.source import Cut, KnownValues, Lowering, Source
+from ulna.graph.builder import Builder
 from ulna.graph.network import Network
 from ulna.graph.nodes import Tensor
 from ulna.plans.descriptions import TensorSpec
@@ -36,7 +37,7 @@ class CheckedSource(Source):
         outputs: Sequence[str] | None = None,
         *,
         may_step: bool = True,
-    ) -> Network | Cut:
+    ) -> Builder | Cut:
         lowered = self._source.lower(shapes, known_values, outputs, may_step=may_step)
         if not (grown := self._grown(shapes)):
             return lowered

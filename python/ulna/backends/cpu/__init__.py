@@ -17,6 +17,8 @@ from ulna.graph.nodes import Layer
 if TYPE_CHECKING:
     from ulna.backends import QueueDescriptor, Workload, WorkloadInfo
 
+_SUPPORTED = Support(True)
+
 
 class CpuBackend(Backend):
     id = BACKEND_ID
@@ -36,7 +38,7 @@ class CpuBackend(Backend):
             compiler.choose_for(layer)
         except Declined as declined:
             return Support(False, str(declined))
-        return Support(True)
+        return _SUPPORTED
 
     def rewrite(self, network: Builder, context: LoadContext) -> None:
         compiler = CpuCompiler(context)

@@ -11,7 +11,7 @@ from ulna.graph.builder import Builder
 from ulna.graph.copy_results import copy_results
 from ulna.graph.memory_plan import Layout, lay_out
 from ulna.graph.network import Network
-from ulna.graph.nodes import Tensor
+from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Descriptor
 from ulna.plans.specs import Place, ProgramSpec, require_finite
 from ulna.tensor import Array
@@ -47,6 +47,10 @@ class CpuCompiler(Compiler):
     def recipe(self, descriptor: Descriptor, site: Site) -> Recipe:
         return self._as_recipe(self.choose(descriptor, site), site)
 
+    def _recipe_for(self, layer: Layer) -> Recipe:
+        choice = self.choose_for(layer)
+        return choice if isinstance(choice, Recipe) else self._as_recipe(choice, self.site(layer))
+
     def _as_recipe(self, choice: Choice, site: Site) -> Recipe:
         if isinstance(choice, Recipe):
             return choice
@@ -74,7 +78,7 @@ class CpuCompiler(Compiler):
         rewrite(network, self)
         outer, self.takes_whole_sequences = self.takes_whole_sequences, _is_encoder(network)
         layout = lay_out(network, lambda layer: True)
-        recipes = {layer: self._as_recipe(self.choose_for(layer), self.site(layer)) for layer in layout.layers}
+        recipes = {layer: self._recipe_for(layer) for layer in layout.layers}
         links = links_of(network, recipes)
 
         def operand(x: Tensor) -> Place | Array:
@@ -87,7 +91,7 @@ class CpuCompiler(Compiler):
         for layer, recipe in recipes.items():
             network.context = layer.name
             operands = [*map(operand, recipe.reads(layer.inputs) + layer.outputs)]
-            steps.append(recipe.spec()._replace(operands=operands, label=str(layer), link=links.get(layer)))
+            steps.append(recipe.spec(operands, str(layer), links.get(layer)))
         self.takes_whole_sequences = outer
         given = [*network.inputs.values(), *(variable.current for variable in network.variables.values())]
         checks = [

@@ -14,13 +14,15 @@ from ulna.graph.builder import Builder
 from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Descriptor
-from ulna.plans.specs import Alternatives, ProgramSpec, StepSpec
-from ulna.tensor import DType, TensorInfo
+from ulna.plans.specs import Alternatives, LinkSpec, Place, ProgramSpec, StepSpec
+from ulna.tensor import Array, DType, TensorInfo
 
 BACKEND_ID = "CpuAcc"
 
 D = TypeVar("D", bound=Descriptor)
 T = TypeVar("T")
+
+_is_constant = operator.attrgetter("is_constant")
 
 
 class Declined(Exception):  # noqa: N818
@@ -60,12 +62,15 @@ class Compiler(ABC):
 
     def choose_for(self, layer: Layer) -> "Choice":
         """As `choose`. It is asked at several stages, between which most layers do not change."""
-        site = self.site(layer)
-        facts = [layer.descriptor, *site.inputs, *site.outputs, *site.constants]
+        facts = [layer.descriptor, *layer.input_infos, *layer.output_infos, *filter(_is_constant, layer.inputs)]
         known, choice = self._choices.get(layer, ([], None))
         if choice is None or len(known) != len(facts) or not all(map(operator.is_, known, facts)):
-            self._choices[layer] = facts, (choice := self.choose(layer.descriptor, site))
+            self._choices[layer] = facts, (choice := self.choose(layer.descriptor, self.site(layer)))
         return choice
+
+    def forget(self) -> None:
+        """Its choices, which refer back to it."""
+        self._choices.clear()
 
     @abstractmethod
     def recipe(self, descriptor: Descriptor, site: "Site") -> "Recipe":
@@ -125,10 +130,11 @@ class Recipe:
     def reads(self, inputs: Sequence[T]) -> list[T]:
         return list(inputs) if self.inputs is None else [inputs[index] for index in self.inputs]
 
-    def spec(self) -> StepSpec:
-        """With no operands yet."""
+    def spec(self, operands: Sequence[Place | Array] = (), label: str = "", link: LinkSpec | None = None) -> StepSpec:
         arguments = self.arguments()
-        return StepSpec(self.step, [(1, arguments)] if isinstance(arguments, dict) else arguments)
+        return StepSpec(
+            self.step, [(1, arguments)] if isinstance(arguments, dict) else arguments, operands, label, link
+        )
 
 
 def first_that_holds(options: Iterable[tuple[int, T]], arguments: Callable[[T], dict[str, Any]]) -> Alternatives:

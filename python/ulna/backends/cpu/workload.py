@@ -40,7 +40,7 @@ class CpuWorkload(BaseWorkload):
         except Declined as declined:
             raise UnsupportedError(f"{self}: {declined}") from None
         self.kernel = self._recipe.kernel or self._recipe.step
-        self._step = self._recipe.spec()._replace(label=f"{data.parameters.kind} layer {info.name!r}")
+        self._step = self._recipe.spec(label=f"{data.parameters.kind} layer {info.name!r}")
         self._own_slots = [Place(slot) for slot in range(len(self._operands(data.inputs, data.outputs)))]
         self._native = _native.Program(
             encode(ProgramSpec([self._step._replace(operands=self._own_slots)])), self._compiler.target
@@ -54,7 +54,7 @@ class CpuWorkload(BaseWorkload):
         if not self._native.needs_finite_inputs:
             return self._step
         recipe = self._recipe_by(CpuCompiler(self.info.context._for_any_values()))
-        return recipe.spec()._replace(label=self._step.label)
+        return recipe.spec(label=self._step.label)
 
     def _operands(self, inputs: Sequence[TensorHandle], outputs: Sequence[TensorHandle]) -> list[TensorHandle]:
         return [*self._recipe.reads(inputs), *outputs]

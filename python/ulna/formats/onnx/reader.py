@@ -40,7 +40,7 @@ from ulna.formats.onnx.tensors import (
     type_name,
 )
 from ulna.graph.nodes import Tensor
-from ulna.tensor import Array, TensorInfo
+from ulna.tensor import Array, TensorInfo, plain_info
 
 # The only operators whose results do not change when a constant input is read into a wider type.
 _WIDENING_READERS = {"Cast", "DequantizeLinear", "com.microsoft.DequantizeLinear", "com.microsoft.GatherBlockQuantized"}
@@ -285,7 +285,7 @@ def _attributes(node: NodeProto, context: _Context) -> dict[str, AttributeProto]
 
 
 def _as_constant(name: str, value: Array) -> Tensor:
-    return Tensor(name, TensorInfo(value.shape, value.dtype), value)
+    return Tensor(name, plain_info(value.shape, value.dtype), value)
 
 
 def _sorted(nodes: list[Node]) -> list[Node]:

@@ -131,22 +131,25 @@ class Scope(Algebra):
         return [values[name] for name in graph.outputs]
 
     def _lower(self, node: Node) -> None:
-        inputs = [self.values[name] for name in node.inputs]
+        inputs = [*map(self.values.__getitem__, node.inputs)]
         if self._answers:
             inputs = list(map(self.settled, inputs))
+        has_halves = False
         for index, x in enumerate(inputs):
             if isinstance(x, Tensor):
-                if (quantization := x.info.quantization) and not (node.takes_quantized and quantization.axis is None):
+                has_halves |= x.dtype == DataType.FLOAT16
+                if (quantization := x.quantization) and not (node.takes_quantized and quantization.axis is None):
                     inputs[index] = self.plain(x)
             elif node.inputs[index] and not node.takes_any_value:
                 raise InvalidArgumentError(f"expected {node.inputs[index]!r} to be a tensor")
-        floats = [] if node.takes_halves else [x.dtype for x in tensors_in(inputs) if x.dtype.kind == "f"]
-        if DataType.FLOAT16 in floats:
+        gives_halves = False
+        if has_halves and not node.takes_halves:
+            gives_halves = next(x.dtype for x in tensors_in(inputs) if x.dtype.kind == "f") == DataType.FLOAT16
             inputs = [self.halves.widened(x) if isinstance(x, Tensor) else x for x in inputs]
         results = node.lower(self, *inputs, **node.attributes)
         if not isinstance(results, tuple):
             results = (results,)
-        if floats and floats[0] == DataType.FLOAT16:
+        if gives_halves:
             results = tuple(y and self.halves.narrowed(y) for y in results)
         if any(node.outputs[len(results) :]):
             raise InvalidArgumentError(f"it has {len(node.outputs)} outputs, but gives {len(results)}")

@@ -12,6 +12,8 @@ from ulna.formats.onnx.table import Ints, operator
 from ulna.graph.nodes import Tensor
 from ulna.layers.window import Window
 
+_OUTPUTS_LAST = layers.Transpose((1, 2, 3, 0))
+
 
 def kernel_of(x: Tensor, weights: Tensor, kernel_shape: Ints) -> Ints:
     require(x.rank == weights.rank >= 3, "expected an image and weights of one rank, 3 or more")
@@ -38,7 +40,7 @@ def convolve(
     descriptor: layers.Descriptor
     if x.rank <= 4 and groups == x.shape[1] > 1 and weights.shape[1] == 1:
         descriptor = layers.DepthwiseConvolution(*geometry)
-        weights = s.move_axis(s.unsqueeze(weights, 2) if x.rank == 3 else weights, 0, -1)
+        weights = s.layer(_OUTPUTS_LAST, s.unsqueeze(weights, 2) if x.rank == 3 else weights)
     else:
         descriptor, weights = layers.Convolution(*geometry, groups=groups, exact=exact), layout.enter(weights)
     return layout.leave(s.layer(descriptor, layout.enter(x), weights, *([bias] if bias else []), **output))
