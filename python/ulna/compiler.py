@@ -112,7 +112,9 @@ class Tracer:
     ) -> VariantSpec:
         lowered = self._source.lower(shapes, known, self._outputs)
         cut = lowered if isinstance(lowered, Cut) else None
-        network = Builder.taking(lowered.network if isinstance(lowered, Cut) else lowered)
+        network = lowered.network if isinstance(lowered, Cut) else lowered
+        # After a cut, an input may be the output of a layer that another of its outputs keeps alive.
+        network = Builder.copy_of(network) if known else Builder.taking(network)
         make_ready(network, ends_in_cut=cut is not None)
         compiler = CpuCompiler(self._context if assumes_finite else self._context._for_any_values())
         try:

@@ -64,9 +64,9 @@ class Opened:
 
 
 def backend_ids(backends: Sequence[str]) -> list[str]:
-    """The CPU's backends are always available, and nothing can have replaced them before their registry is imported."""
+    """The built-in ones for the CPU are always available, so neither is imported before it is needed."""
     is_plain = type(backends) in (list, tuple) and backends and all(name in DEFAULT_BACKENDS for name in backends)
-    if is_plain and "ulna.backends" not in sys.modules:
+    if is_plain and ("ulna.backends" not in sys.modules or runs_as_plan(backends)):
         return list(backends)
     from ulna.optimizer.placement import resolve_backends
 

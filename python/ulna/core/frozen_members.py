@@ -62,26 +62,31 @@ def _template(factories: tuple[bool, ...], has_post_init: bool) -> CodeType:
     """An `__init__` for fields called _0, _1 and so on, of which some get their defaults from factories."""
     names, scope = [f"_{index}" for index in range(len(factories))], dict[str, Any]()
     values = [f"_make{x}() if {x} is _ABSENT else {x}" if is_made else x for x, is_made in zip(names, factories)]
-    body = ["_values = self.__dict__", *(f"_values[{name!r}] = {value}" for name, value in zip(names, values))]
+    # Python reads attributes sooner from a dict like this than from the one that `vars` would make.
+    body = [f"_set(self, '__dict__', {{{', '.join(map('{!r}: {}'.format, names, values))}}})"]
     exec(f"def __init__(self, {', '.join(names)}): {'; '.join(body + ['self.__post_init__()'] * has_post_init)}", scope)
     code: CodeType = scope["__init__"].__code__
     return code
+
+
+def _renamed(value: Any, names: dict[str, str]) -> Any:
+    return tuple(_renamed(item, names) for item in value) if type(value) is tuple else names.get(value, value)
 
 
 def _init(cls: Any) -> FunctionType:
     fields = sorted(dataclasses.fields(cls), key=operator.attrgetter("kw_only"))
     factories = tuple(x.default_factory is not MISSING for x in fields)
     template = _template(factories, hasattr(cls, "__post_init__"))
-    renamed, keywords = {f"_{index}": x.name for index, x in enumerate(fields)}, sum(x.kw_only is True for x in fields)
+    names, keywords = {f"_{index}": x.name for index, x in enumerate(fields)}, sum(x.kw_only is True for x in fields)
     code = template.replace(
         co_argcount=template.co_argcount - keywords,
         co_kwonlyargcount=keywords,
-        co_varnames=tuple(map(renamed.get, template.co_varnames, template.co_varnames)),
-        co_consts=tuple(map(renamed.get, template.co_consts, template.co_consts)),
+        co_varnames=_renamed(template.co_varnames, names),
+        co_consts=_renamed(template.co_consts, names),
         co_qualname=f"{cls.__qualname__}.__init__",
     )
     scope = {f"_make_{index}": x.default_factory for index, x in enumerate(fields)}
-    function = FunctionType(code, {"__name__": cls.__module__, "_ABSENT": MISSING, **scope})
+    function = FunctionType(code, {"__name__": cls.__module__, "_ABSENT": MISSING, "_set": object.__setattr__, **scope})
     optional = [x for x, is_made in zip(fields, factories) if is_made or x.default is not MISSING]
     function.__defaults__ = tuple(x.default for x in optional if not x.kw_only)
     function.__kwdefaults__ = {x.name: x.default for x in optional if x.kw_only}

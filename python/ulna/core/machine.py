@@ -69,8 +69,8 @@ def cache_directory(name: str) -> str:
 def _text(*path: _Folder) -> str:
     """This module does without pathlib, whose import takes as long as loading a small cached model."""
     try:
-        with open(os.path.join(*path), errors="surrogateescape") as file:
-            return file.read()
+        with open(os.path.join(*path), "rb", buffering=0) as file:
+            return os.fsdecode(file.read())
     except OSError:
         return ""
 

@@ -93,20 +93,17 @@ class Builder(Network):
 
     @classmethod
     def taking(cls, network: "Builder") -> "Builder":
-        """As `copy_of`, but out of the original's own layers and tensors. That must not be used again."""
+        """As `copy_of`, out of the original's own layers and tensors. None may be another's, or be used again."""
         builder, layers = cls(), network.layers
         builder.inputs, builder.outputs, builder.variables = network.inputs, network.outputs, network.variables
         builder._folds = network._folds
-        for name, x in builder.inputs.items():
-            x.name = name
-        for x in (*builder.inputs.values(), *builder.results, *(v.current for v in builder.variables.values())):
-            x.consumers = []
+        tensors = [*builder.inputs.values(), *builder.results, *(v.current for v in builder.variables.values())]
         for layer in layers:
-            for y in layer.outputs:
-                for reader in y.consumers:  # one that is dead would stay a cycle
-                    reader.output.producer = None
-            for x in layer.inputs + layer.outputs:
-                x.producer, x.consumers = None, []
+            tensors += layer.inputs + layer.outputs
+        for x in tensors:
+            for reader in x.consumers:  # a dead one would otherwise stay a cycle
+                reader.output.producer = None
+            x.producer, x.consumers = None, []
         for layer in layers:
             builder._connect(layer)
         return builder

@@ -54,13 +54,15 @@ class Layout:
 
     def bias(self, values: Array, lanes: int) -> Array:
         """Only the first of a channel's lanes has it."""
-        return self._by_group(padded(values[:, None], self.fold).ravel(), self.merged, lanes)
+        return self._by_group(
+            padded(values[:, None], self.fold).ravel() if self.fold > 1 else values, self.merged, lanes
+        )
 
     def scales(self, values: Array, lanes: int) -> Array:
         return self._by_group(values, _MOST_FOLDED_PIXELS if self.fold > 1 else self.merged, lanes)
 
     def _by_group(self, values: Array, pixels: int, lanes: int) -> Array:
-        return np.require(padded(np.tile(values, pixels).reshape(self.groups, -1), lanes), None, ["C", "A"])
+        return padded(np.concatenate([values] * pixels).reshape(self.groups, -1), lanes)
 
 
 class Filling(NamedTuple):

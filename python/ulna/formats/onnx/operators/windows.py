@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from ulna.core.dims import recalled
 from ulna.core.records import frozen
 from ulna.errors import InvalidArgumentError, require
 from ulna.formats.onnx.images import channels_first, channels_last
@@ -14,6 +15,7 @@ from ulna.layers.window import Padding, Window
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
 
 
+@recalled
 def pairs(pads: Ints, rank: int) -> Padding:
     """ONNX lists all the beginnings, then all the ends."""
     require(len(pads) in (0, 2 * rank), f"expected {2 * rank} pads, found {list(pads)}")
