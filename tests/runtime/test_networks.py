@@ -114,3 +114,11 @@ def test_a_profile_has_the_layers_in_order(engine, tmp_path):
         "relu",
         "sum",
     ]
+
+
+def test_a_backends_rewrite_may_assign_infos_and_outputs():
+    first, last = relu_plus_input().layers
+    first.output.info = TensorInfo((2, 5), "int8", quantization := ulna.Quantization(0.5))
+    y = last.outputs[0] = first.output
+    assert last.output is y
+    assert (y.shape, y.rank, y.dtype, y.quantization) == ((2, 5), 2, np.int8, quantization)

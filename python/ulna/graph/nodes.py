@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
 
 from ulna.errors import InvalidArgumentError
 from ulna.layers import Descriptor
@@ -10,7 +11,7 @@ from ulna.tensor import Array, DType, Quantization, Shape, TensorInfo
 #: Constants of up to this many elements are computed at once and known by their contents.
 SMALL_CONSTANT = 1024
 
-_info_of, _value_of = operator.attrgetter("info"), operator.attrgetter("value")
+_info_of, _value_of = operator.attrgetter("_info"), operator.attrgetter("value")
 
 
 class _Identity:
@@ -30,14 +31,14 @@ class Tensor:
     """A network input, a constant, or one output of a layer."""
 
     __slots__ = (
-        *("_stored", "consumers", "info", "name", "origin", "producer"),
+        *("_stored", "_info", "consumers", "name", "origin", "producer"),
         # These follow from the others, but are read too often to be properties.
         *("dtype", "is_constant", "quantization", "rank", "shape"),
     )
 
     def __init__(self, name: str, info: TensorInfo, stored: Array | None = None) -> None:
         self.name = name
-        self.info = info
+        self._info = info
         self.shape: Shape = info.shape
         self.rank: int = info.rank
         self.dtype: DType = info.dtype
@@ -50,9 +51,14 @@ class Tensor:
         self._stored = stored
         self.is_constant = stored is not None
 
-    def _retype(self, info: TensorInfo) -> None:
-        """For an info of the same shape."""
-        self.info, self.dtype, self.quantization = info, info.dtype, info.quantization
+    def _set_info(self, info: TensorInfo) -> None:
+        self._info, self.shape, self.rank = info, info.shape, info.rank
+        self.dtype, self.quantization = info.dtype, info.quantization
+
+    if TYPE_CHECKING:
+        info: TensorInfo
+    else:
+        info = property(_info_of, _set_info)
 
     @property
     def value(self) -> Array:
@@ -93,17 +99,19 @@ class Tensor:
 
 
 class Layer:
-    __slots__ = ("backend", "descriptor", "inputs", "name", "output", "outputs")
+    __slots__ = ("backend", "descriptor", "inputs", "name", "outputs")
 
     def __init__(self, name: str, descriptor: Descriptor, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         self.name = name
         self.descriptor = descriptor
         self.inputs = list(inputs)
         self.outputs = list(outputs)
-        if outputs:
-            self.output = outputs[0]
         #: The id of the backend that it is placed on, once it is.
         self.backend = ""
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
 
     @property
     def input_infos(self) -> list[TensorInfo]:

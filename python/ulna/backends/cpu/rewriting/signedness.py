@@ -89,7 +89,7 @@ def _may_change(network: Builder, tensor: Tensor) -> bool:
 
 def _change(network: Builder, tensors: set[Tensor], layers: set[Layer], dtype: object) -> None:
     for tensor in tensors:
-        tensor._retype(with_type(tensor.info, dtype))
+        tensor.info = with_type(tensor.info, dtype)
         if tensor.producer and isinstance(quantize := tensor.producer.descriptor, Quantize):
             assert tensor.quantization
             tensor.producer.descriptor = replace(quantize, dtype=tensor.dtype, quantization=tensor.quantization)
