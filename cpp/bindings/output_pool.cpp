@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "bindings/arrays.h"
+#include "bindings/conversions.h"
 #include "bindings/slabs.h"
 #include "runtime/sizes.h"
 
@@ -109,10 +110,7 @@ OutputPool::~OutputPool() { state_->keep_at_most(0); }
 
 void OutputPool::end_run() { state_->keep_at_most(2 * std::exchange(state_->taken, 0)); }
 
-OutputPool::Scope::Scope(const OutputPool& pool)
-    : previous_(py::reinterpret_steal<py::object>(numpy.set_handler(pool.handler_.ptr()))) {
-  if (!previous_) throw py::error_already_set();
-}
+OutputPool::Scope::Scope(const OutputPool& pool) : previous_(owned(numpy.set_handler(pool.handler_.ptr()))) {}
 
 OutputPool::Scope::~Scope() {
   const py::error_scope pending;

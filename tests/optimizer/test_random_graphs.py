@@ -173,7 +173,7 @@ def test_results_are_kept(steps, quantized):
 def test_reordering_never_adds_transposing():
     for seed in SEEDS:
         network = Builder.copy_of(random_network(seed, FLOAT_STEPS))
-        apply_rewrites(network, (merge_transposes,))
+        apply_rewrites(network, [merge_transposes])
         before = transposed_elements(network)
         cancel_transposes(network)
         assert transposed_elements(network) <= before, f"seed {seed}"

@@ -523,17 +523,11 @@ def unguarded(compute: Callable[[], T]) -> T | None:
 
 def same(a: Any, b: Any) -> bool:
     """Whether two sizes, or shapes, are equal for every shape of the plan. It is for optional rewrites."""
-    if a is b or (type(a) is int and type(b) is int):
-        return a is b or a == b
+    if type(a) is int and type(b) is int:
+        return a == b
     if type(a) is Dim and type(b) is int and a.example != b:
         return False
-    token = _may_guard.set(False)
-    try:
-        return bool(a == b)
-    except _Undecided:
-        return False
-    finally:
-        _may_guard.reset(token)
+    return a is b or bool(unguarded(lambda: a == b))
 
 
 def _either(symbolic: Callable[..., Any], plain: Callable[[int, int], int]) -> Callable[..., int]:

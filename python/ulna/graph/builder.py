@@ -119,7 +119,7 @@ class Builder(Network):
         self, descriptor: Descriptor, inputs: Sequence[Tensor], info: TensorInfo, name: str = ""
     ) -> Tensor:
         """For a layer that must be valid and give `info`, since it differs little from one that was checked."""
-        y = Tensor(name := name or self._context or self._default_name(descriptor), info)
+        y = Tensor(name := name or self._default_name(descriptor), info)
         self._connect(Layer(name, descriptor, inputs, [y]))
         return y
 

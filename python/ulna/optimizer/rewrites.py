@@ -1,6 +1,6 @@
 """Local rewrites, and the single walk that applies any number of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from ulna.core.records import frozen
@@ -12,14 +12,14 @@ from ulna.layers import BinaryOperation, ElementwiseBinary
 Replacement: TypeAlias = Callable[[Builder, Layer, Any], Tensor | None]
 
 
-@frozen(eq=False)
+@frozen
 class Rewrite:
     kinds: frozenset[type | BinaryOperation]
     replacement: Replacement
     rounds: bool = False
 
 
-def _fitting(rewrites: tuple[Rewrite, ...], kind: type | BinaryOperation) -> list[Rewrite]:
+def _fitting(rewrites: Sequence[Rewrite], kind: type | BinaryOperation) -> list[Rewrite]:
     kinds = kind.__mro__ if isinstance(kind, type) else (kind, *ElementwiseBinary.__mro__)
     return [each for each in rewrites if not each.kinds.isdisjoint(kinds)]
 
@@ -32,7 +32,7 @@ def rewrite(*kinds: type | BinaryOperation, rounds: bool = False) -> Callable[[R
     return lambda replacement: Rewrite(frozenset(kinds), replacement, rounds)
 
 
-def apply_rewrites(network: Builder, rewrites: tuple[Rewrite, ...], decisive: set[Tensor] | None = None) -> None:
+def apply_rewrites(network: Builder, rewrites: Sequence[Rewrite], decisive: set[Tensor] | None = None) -> None:
     """Visits producers first, new layers included, so a rewrite sees inputs that are already as simple as they get.
 
     `decisive` holds the tensors whose last bits must stay, and gains those that replace them.

@@ -1,6 +1,5 @@
 """Turns protobuf messages into Graphs, and refuses all that is unsupported in one message."""
 
-import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -102,7 +101,6 @@ class Reader:
         self._model = model
         self._storage = storage
         self._functions = {(_domain(f), f.name, f.overload): f for f in model.functions}
-        self._find = functools.cache(find)
         self._function_nodes = 0
         self._stream_numbers = itertools.count()
         self._widened: dict[str, str] = {}
@@ -213,7 +211,7 @@ class Reader:
         widened = frozenset(self._widened.keys() & inputs) if self._widened else _NO_NAMES
         for x in () if op_type in _WIDENING_READERS else widened:
             refuse(f"element type {self._widened[x]}")
-        operator = self._find(op_type, opset)
+        operator = find(op_type, opset)
         if operator is None and (function := self._functions.get((domain, proto.op_type, proto.overload))):
             body = self._function(function, inputs, attributes, replace(context, prefix=f"{name}/"))
             return Node(name, op_type, opset, inputs, outputs, call_function, {"body": body}, True, True, inputs)
@@ -236,10 +234,8 @@ class Reader:
         arguments = operator.bind(values, refuse)
         if isinstance(stream := arguments.get("seed"), Stream):
             arguments["seed"] = replace(stream, number=next(self._stream_numbers))
-        flags, halves = (
-            (operator.takes_any_value, operator.takes_quantized),
-            operator.takes_halves or operator.takes_any_value,
-        )
+        flags = operator.takes_any_value, operator.takes_quantized
+        halves = operator.takes_halves or operator.takes_any_value
         return Node(name, op_type, opset, inputs, outputs, operator.lower, arguments, *flags, reads, halves, widened)
 
     def _function(

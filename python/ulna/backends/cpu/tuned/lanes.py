@@ -96,10 +96,11 @@ def fillings(window: Window, x: TensorInfo, weights: TensorInfo, y: TensorInfo, 
         is_open = dims.is_open(y.shape[2])
         for merged in range(2, lanes + 1):
             # Each count that only may divide an open width needs weights of its own, so few of those are offered.
-            if dims.nominal(y.shape[2]) % merged and not (is_open and merged.bit_count() == 1):
+            is_offered = is_open and merged.bit_count() == 1
+            if dims.nominal(y.shape[2]) % merged and not is_offered:
                 continue
             divides = 1 - dims.at_least(y.shape[2] % merged, 1)
-            if dims.same(divides, 1) or (dims.is_open(divides) and merged.bit_count() == 1):
+            if dims.same(divides, 1) or (is_offered and dims.is_open(divides)):
                 found.append(Filling(cost(merged), merged, 1, True, is_large * divides))
     if not x.quantization or (per_unit == 4 and y.dtype.itemsize == 1 and _is_plain_int8(weights)):
         for fold in (1 << power for power in range(1, min(lanes, run_units(1)).bit_length())):

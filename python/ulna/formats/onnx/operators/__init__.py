@@ -1,5 +1,6 @@
 """The operators, by family. Importing a module enters its functions in the table."""
 
+import functools
 import importlib
 
 from ulna.formats.onnx import table
@@ -12,7 +13,8 @@ control_flow recurrent searching sequences qlinear attention features losses noi
     "ai.onnx.preview": "attention",
     "com.microsoft": "elementwise quantization fused fused_attention qlinear recurrent sampling shapes",
 }
-_found: set[str] = set()
+# Bounded, since the names come from files.
+_MOST_REMEMBERED = 1024
 
 
 def import_all() -> None:
@@ -20,11 +22,11 @@ def import_all() -> None:
         importlib.import_module(f"{__name__}.{family}")
 
 
+@functools.lru_cache(_MOST_REMEMBERED)
 def find(name: str, opset: int) -> table.Operator | None:
-    for family in () if name in _found else _FAMILIES.get(name.rpartition(".")[0], "").split():
+    for family in _FAMILIES.get(name.rpartition(".")[0], "").split():
         module = importlib.import_module(f"{__name__}.{family}")
         # Any other family may be only half entered, by another thread.
         if any(version.lower.__module__ == module.__name__ for version in table.OPERATORS.get(name, ())):
-            _found.add(name)
             break
     return table.find(name, opset)
