@@ -14,7 +14,7 @@ from tflite_writer import pack
 from ulna import TensorInfo
 from ulna.formats import parse
 from ulna.formats.source import Lowering
-from ulna.tools.contestant import onnxruntime_session
+from ulna.tools.peer_tensors import plainest_onnxruntime
 
 
 def models(*patterns):
@@ -164,7 +164,7 @@ def owners_answer(name, feeds):
     """The outputs, and how far from them a right engine may be."""
     path, is_quantized = public_model(name), "int8" in name or "int16" in name
     if path.suffix == ".onnx":
-        session = onnxruntime_session(str(path), 1, plain=True)
+        session = plainest_onnxruntime(path.read_bytes())
         return stacked(name, lambda inputs: session.run(None, inputs), feeds), 0.12 if is_quantized else 1e-3
     if not is_quantized:  # LiteRT quantises the activations of a hybrid model
         return stacked(name, litert(path.read_bytes(), OpResolverType.AUTO), feeds), 0.08 if "hybrid" in name else 1e-3

@@ -12,12 +12,14 @@ import pytest
 
 import ulna
 from harness import needs_openvino, public_model
+from onnx_format.models import model_of
 from tflite_writer import Graph, write
 from ulna import TensorInfo, tools
 from ulna.backends import backend_registry
 from ulna.backends.reference import RefBackend, RefLayerWorkload
 from ulna.core import machine
 from ulna.tools import bounds
+from ulna.tools.peer_tensors import PEER_TENSORS
 
 DIGITS = Path(__file__).parents[2] / "examples/digits/digits.tflite"
 HOSTILE = '</td><script>document.title="taken"</script>\x1b[2J"]; $title\\'
@@ -207,3 +209,11 @@ def test_diff_compares_every_step():
 def test_an_argument_of_the_wrong_kind(function):
     with pytest.raises(ulna.InvalidArgumentError, match="found str"):
         function(str(DIGITS))
+
+
+def test_onnx_runtime_is_compared_with_sums_that_do_not_saturate():
+    """Without VNNI, it would add each two of these products in 16 bits."""
+    graph = "g (uint8[4, 64] x) => (int32[4, 16] y) { y = MatMulInteger(x, w) }"
+    model = model_of(graph, w=np.full((64, 16), 127, np.int8)).SerializeToString()
+    found = PEER_TENSORS["onnxruntime"](model, {"x": np.full((4, 64), 255, np.uint8)}, ["y"])
+    assert (found["y"] == 64 * 255 * 127).all()

@@ -64,16 +64,18 @@ def _litert(path: str, threads: int, feed: Feed, declared: Shapes) -> Call:
     return call
 
 
-def onnxruntime_session(model: str | bytes, threads: int, *, plain: bool = False) -> Any:
+def onnxruntime_session(model: str | bytes, threads: int, *, plain: bool = False, exact: bool = False) -> Any:
     import onnxruntime
 
     make_session = _original(onnxruntime.InferenceSession)
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
-    if plain:
+    if exact:  # Without VNNI, its 16-bit sums saturate. What prevents that is one of its extended optimisations.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    elif plain:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.add_session_config_entry("session.x64quantprecision", "1")  # no saturating 16-bit sums
     return make_session(model, options, providers=["CPUExecutionProvider"])
 
 

@@ -2,14 +2,20 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from ulna.errors import BackendError, require
 from ulna.formats import ModelFile, read
 from ulna.formats.inner_tensors import onnx_with_outputs, tflite_tensor_indices
-from ulna.formats.outline import format_of
+from ulna.formats.outline import format_of, outline
 from ulna.loading import data_folder
 from ulna.tools.contestant import litert_interpreter, onnxruntime_session
 from ulna.tools.feeding import Feed
+
+_BYTE_PRODUCTS = {
+    *("MatMulInteger", "QLinearConv", "QLinearMatMul"),
+    *("DynamicQuantizeLSTM", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "QAttention", "QGemm"),
+}
 
 
 @contextlib.contextmanager
@@ -41,11 +47,15 @@ def _litert(model: ModelFile, feed: Feed, names: Sequence[str]) -> Feed:
     return values
 
 
+def plainest_onnxruntime(data: bytes) -> Any:
+    return onnxruntime_session(data, 1, plain=True, exact=not _BYTE_PRODUCTS.isdisjoint(outline(data, None)[3]))
+
+
 def _onnxruntime(model: ModelFile, feed: Feed, names: Sequence[str]) -> Feed:
     data, folder = read(model), data_folder(model, None)
     require(format_of(data) == "ONNX", "ONNX Runtime runs only ONNX models; compare against litert")
     with _running("ONNX Runtime", "onnxruntime"):
-        session = onnxruntime_session(onnx_with_outputs(data, folder, names), 1, plain=True)
+        session = plainest_onnxruntime(onnx_with_outputs(data, folder, names))
         values = dict(zip(names, session.run(list(names), feed)))
     # Labels that are strings are indices in Ulna.
     return {name: value for name, value in values.items() if getattr(value, "dtype", None) != "O"}
