@@ -10,7 +10,10 @@ namespace py = pybind11;
 
 void bind_compiled_file(py::module_& module);
 void bind_cpu(py::module_& module);
+void bind_dims(py::module_& module);
+void bind_frozen(py::module_& module);
 void bind_gil(py::module_& module);
+void bind_nodes(py::module_& module);
 void bind_opencl(py::module_& module);
 void bind_program(py::module_& module);
 void bind_protobuf(py::module_& module);

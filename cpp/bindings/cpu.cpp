@@ -1,5 +1,5 @@
 // What Python must know of CpuAcc's kernels to pack weights for them.
-#include "bindings/conversions.h"
+#include "bindings/functions.h"
 #include "kernels/winograd.h"
 #include "kernels/winograd_line.h"
 #include "packing/byte_pairs.h"
@@ -46,6 +46,31 @@ void transpose_matrices(const py::array& source, const py::array& target) {
   }
 }
 
+py::object bytes_to_line(const Call& call) {
+  const py::handle array = call.exactly<1>()[0];
+  if (Py_TYPE(array.ptr()) != numpy.array_type) throw py::type_error("expected an array");
+  return py::int_(-reinterpret_cast<uintptr_t>(address_of(array)) % kCacheLine);
+}
+
+void pack_panels(const py::array& weights, const py::array& target, size_t lanes, size_t most_vectors) {
+  require(weights.ndim() == 3 && weights.itemsize() == 4 && lanes > 0 && most_vectors > 0, "expected units for panels");
+  const size_t groups = weights.shape(0), outputs = weights.shape(1), depth = weights.shape(2);
+  require(to_writable(target).count == 4 * groups * round_up(outputs, lanes) * depth, "the panels do not fit");
+  if (target.size() == 0) return;
+  const Panels panels(divide_up(outputs, lanes), most_vectors);
+  uint32_t* next = reinterpret_cast<uint32_t*>(address_of(target));
+  for (size_t group = 0; group < groups; ++group) {
+    for (size_t panel = 0; panel < panels.count; ++panel) {
+      const size_t first = panels.first_vector(panel) * lanes, width = panels.vectors(panel) * lanes;
+      const std::byte* const start =
+          address_of(weights) + ptrdiff_t(group) * weights.strides(0) + ptrdiff_t(first) * weights.strides(1);
+      transpose_units({start, lesser(width, outputs - first), depth, weights.strides(1), weights.strides(2)}, width,
+                      next);
+      next += depth * width;
+    }
+  }
+}
+
 bool narrow_floats(const py::array& floats, const py::array& target, bool to_bfloat16) {
   require((floats.flags() & target.flags() & kPlainLayout) == kPlainLayout && floats.itemsize() == 4 &&
               target.itemsize() == 2 && floats.size() == target.size() && target.writeable(),
@@ -67,6 +92,8 @@ void widen_floats(py::handle halves, py::handle target) {
 
 void bind_cpu(py::module_& module) {
   module.def("pack_byte_pairs", pack_groups);
+  module.attr("bytes_to_line") = make_function(bytes_to_line);
+  module.def("pack_panels", pack_panels);
   module.def("narrow_floats", narrow_floats);
   module.def("widen_floats", widen_floats);
   module.def("transpose_matrices", transpose_matrices);

@@ -23,13 +23,11 @@ thread_local const StopFlag* watched = nullptr;
 thread_local PyThreadState* released = nullptr;
 thread_local int64_t next_check = 0;
 
-// An exiting interpreter ends the thread here by unwinding it, which would drop Python objects without the GIL.
-// The thread sleeps until the process ends instead, as it does in Python 3.14.
 void take_gil() {
   try {
     PyEval_RestoreThread(std::exchange(released, nullptr));
   } catch (...) {
-    while (true) std::this_thread::sleep_for(std::chrono::hours(1));
+    sleep_until_exit();
   }
 }
 
@@ -62,6 +60,10 @@ void bind_gil(py::module_& module) {
           [](StopFlag& self, bool value) { self.is_set = value; })
       .def("call", call);
   module.def("check_stop", check_stop);
+}
+
+void sleep_until_exit() {
+  while (true) std::this_thread::sleep_for(std::chrono::hours(1));
 }
 
 GilRelease::GilRelease(bool is_brief) {

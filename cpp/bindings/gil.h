@@ -19,4 +19,8 @@ class GilRelease {
 // It also throws once the StopFlag that this thread's call was made through is set.
 void check_signals();
 
+// An exiting interpreter ends a thread that wants the GIL by unwinding it, which would drop Python objects without the
+// GIL. Such a thread sleeps here instead, as it does in Python 3.14.
+[[noreturn]] void sleep_until_exit();
+
 }  // namespace ulna

@@ -27,7 +27,10 @@ PYBIND11_MODULE(_native, module) {
   ulna::import_numpy();
   ulna::bind_compiled_file(module);
   ulna::bind_cpu(module);
+  ulna::bind_dims(module);
+  ulna::bind_frozen(module);
   ulna::bind_gil(module);
+  ulna::bind_nodes(module);
   ulna::bind_program(module);
   ulna::bind_protobuf(module);
   ulna::bind_records(module);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <unordered_map>
 
 #include "bindings/conversions.h"
 
@@ -59,6 +60,7 @@ class MessageDecoder {
     if (PyErr_CheckSignals()) throw py::error_already_set();
     const py::tuple fields = py::getattr(kind, fields_name_);
     std::vector<std::pair<size_t, Bytes>> found;
+    found.reserve(16);
     for (Bytes left : parts) {
       PyObject* const overrun = depth == 0 ? PyExc_EOFError : PyExc_ValueError;
       while (!left.empty()) {
@@ -73,6 +75,7 @@ class MessageDecoder {
 
     const py::object message = owned(PyBaseObject_Type.tp_new((PyTypeObject*)kind.ptr(), no_arguments_.ptr(), nullptr));
     std::vector<Bytes> payloads;
+    payloads.reserve(8);
     for (size_t at = 0; at < found.size(); ++at) {
       payloads.push_back(found[at].second);
       if (at + 1 < found.size() && found[at + 1].first == found[at].first) continue;
@@ -109,6 +112,7 @@ class MessageDecoder {
       return field.type == 'm' ? decode(field.message, payloads, depth + 1) : item_of(field, payloads.back(), depth);
     if (field.form == 'a') return array_of(field, payloads);
     std::vector<py::object> items;
+    items.reserve(std::max<size_t>(payloads.size(), 8));
     for (Bytes left : payloads) {
       if (field.wire_type() == kSized) items.push_back(item_of(field, left, depth));
       while (field.wire_type() != kSized && !left.empty())
@@ -133,6 +137,12 @@ class MessageDecoder {
       case 'b':
         return owned(
             PySequence_GetSlice(file_.ptr(), payload.data() - start_, payload.data() + payload.size() - start_));
+      case 's':
+        if (payload.size() <= kMostSharedBytes) {
+          py::object& known = shared_[{reinterpret_cast<const char*>(payload.data()), payload.size()}];
+          return known ? known : known = decode(field.message, {&payload, 1}, depth + 1);
+        }
+        [[fallthrough]];
       default:
         return decode(field.message, {&payload, 1}, depth + 1);
     }
@@ -151,7 +161,10 @@ class MessageDecoder {
     return numbers;
   }
 
+  static constexpr size_t kMostSharedBytes = 64;
+
   py::memoryview file_;
+  std::unordered_map<std::string_view, py::object> shared_;
   const std::byte* start_;
   py::object fields_name_ = interned("fields");
   py::tuple no_arguments_;

@@ -1,7 +1,7 @@
 // Python's records to and from the tables that plans/decoder.h reads.
 #include <bit>
 
-#include "bindings/conversions.h"
+#include "bindings/functions.h"
 
 namespace ulna {
 namespace {
@@ -45,8 +45,8 @@ class RecordWriter {
     }
     const bool is_record = !PyList_CheckExact(value.ptr()) && !PyTuple_CheckExact(value.ptr());
     put(is_record ? Decoder::kRecord : Decoder::kList, py::len(value));
-    if (is_record) put_text(py::type::handle_of(value).attr("__name__"));
-    for (const py::handle item : value) write(item);
+    if (is_record) put_text(owned(PyType_GetName(Py_TYPE(value.ptr()))));
+    for (size_t at = 0; at < items_in(value).size(); ++at) write(borrowed(items_in(value)[at]));
   }
 
   void put(Decoder::Tag tag, int64_t number) {
@@ -61,6 +61,11 @@ class RecordWriter {
   }
 
   void put_text(py::handle text) {
+    if (PyUnicode_IS_COMPACT_ASCII(text.ptr())) {
+      put(Decoder::kText, PyUnicode_GET_LENGTH(text.ptr()));
+      table_.append(static_cast<const char*>(PyUnicode_DATA(text.ptr())), PyUnicode_GET_LENGTH(text.ptr()));
+      return;
+    }
     put_sized(Decoder::kText, owned(PyUnicode_AsEncodedString(text.ptr(), "utf-8", "surrogatepass")));
   }
 

@@ -1,18 +1,12 @@
 // Walks over Python's objects that a trace makes too often to leave to Python.
 #include <algorithm>
-#include <unordered_set>
 
-#include "bindings/conversions.h"
+#include "bindings/functions.h"
 
 namespace ulna {
 namespace {
 
 bool is_plain_sequence(py::handle value) { return PyTuple_CheckExact(value.ptr()) || PyList_CheckExact(value.ptr()); }
-
-// Of a tuple or a list, which must not change while they are in use.
-std::span<PyObject* const> items_in(py::handle sequence) {
-  return {PySequence_Fast_ITEMS(sequence.ptr()), size_t(PySequence_Fast_GET_SIZE(sequence.ptr()))};
-}
 
 void gather(py::handle value, py::handle kind, py::list& found) {
   if (py::type::handle_of(value).is(kind)) {
@@ -23,7 +17,7 @@ void gather(py::handle value, py::handle kind, py::list& found) {
   }
 }
 
-bool holds_only(py::handle value, const py::tuple& kinds) {
+bool holds_only(py::handle value, py::handle kinds) {
   if (!PyTuple_CheckExact(value.ptr())) return false;
   const Descent descent;
   return std::ranges::all_of(items_in(value), [&](py::handle item) {
@@ -31,60 +25,47 @@ bool holds_only(py::handle value, const py::tuple& kinds) {
   });
 }
 
+// What has nothing to replace is shared.
 py::object replace_each(py::handle value, py::handle kind, py::handle replacement) {
-  const py::handle type = py::type::handle_of(value);
-  if (type.is(kind)) return replacement(value);
-  if (PyDict_CheckExact(value.ptr())) {
-    const Descent descent;
-    py::dict pairs;
-    for (const auto [key, item] : py::reinterpret_borrow<py::dict>(value))
-      pairs[key] = replace_each(item, kind, replacement);
-    return pairs;
-  }
-  if (!PyTuple_Check(value.ptr()) && !PyList_CheckExact(value.ptr())) return py::reinterpret_borrow<py::object>(value);
+  PyObject* const object = value.ptr();
+  if (py::type::handle_of(value).is(kind))
+    return owned(call_with(replacement, {{&object, 1}, nullptr}).release().ptr());
+  if (!PyDict_CheckExact(object) && !PyTuple_Check(object) && !PyList_CheckExact(object)) return borrowed(value);
   const Descent descent;
-  py::list items;
-  for (const py::handle item : value) items.append(replace_each(item, kind, replacement));
-  if (PyList_CheckExact(value.ptr())) return items;
-  return PyTuple_CheckExact(value.ptr()) ? py::tuple(items) : type(*items);
-}
-
-// A graph can be far deeper than the stack.
-py::list ancestors(const py::iterable& tensors) {
-  struct Visit {
-    py::object layer;
-    py::list inputs;
-    size_t next;
-  };
-  const py::object producer = interned("producer"), inputs = interned("inputs");
-  std::vector<Visit> path{{py::none(), py::list(tensors), 0}};
-  std::unordered_set<PyObject*> seen{Py_None};
-  py::list order;
-  while (true) {
-    Visit& last = path.back();
-    if (last.next < last.inputs.size()) {
-      const py::object layer = py::getattr(items_in(last.inputs)[last.next++], producer);
-      if (seen.insert(layer.ptr()).second) path.push_back({layer, py::getattr(layer, inputs), 0});
-    } else if (path.size() == 1) {
-      return order;
-    } else {
-      order.append(last.layer);
-      path.pop_back();
+  py::object copy;
+  if (PyDict_CheckExact(object)) {
+    for (const auto [key, item] : py::reinterpret_borrow<py::dict>(value)) {
+      const py::object replaced = replace_each(item, kind, replacement);
+      if (!replaced.is(item)) (copy ? copy : copy = owned(PyDict_Copy(object)))[key] = replaced;
     }
+    return copy ? copy : borrowed(value);
   }
+  for (size_t at = 0; at < items_in(value).size(); ++at) {
+    const py::object item = borrowed(items_in(value)[at]);
+    py::object replaced = replace_each(item, kind, replacement);
+    if (replaced.is(item)) continue;
+    if (!copy) copy = owned(PySequence_List(object));
+    if (PyList_SetItem(copy.ptr(), at, replaced.release().ptr())) throw py::error_already_set();
+  }
+  if (!copy || PyList_CheckExact(object)) return copy ? copy : borrowed(value);
+  return PyTuple_CheckExact(object) ? py::tuple(copy) : py::type::handle_of(value)(*copy);
 }
 
 }  // namespace
 
 void bind_walks(py::module_& module) {
-  module.def("instances_in", [](py::handle value, py::handle kind) {
+  module.attr("instances_in") = make_function([](const Call& call) {
+    const auto [value, kind] = call.exactly<2>();
     py::list found;
     gather(value, kind, found);
     return found;
   });
-  module.def("holds_only", holds_only);
+  module.attr("holds_only") = make_function([](const Call& call) {
+    const auto [value, kinds] = call.exactly<2>();
+    if (!is_plain_sequence(kinds)) throw py::type_error("expected a tuple of types");
+    return py::bool_(holds_only(value, kinds));
+  });
   module.def("replace_each", replace_each);
-  module.def("ancestors", ancestors);
 }
 
 }  // namespace ulna

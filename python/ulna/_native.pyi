@@ -2,12 +2,15 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from ulna.core.machine import Target
+from ulna.core.records import Fields
 from ulna.graph.nodes import Layer, Tensor
+from ulna.layers import Descriptor
 from ulna.plans.protocols import Variant
 from ulna.plans.variants import Encoded, Ready, Variants
-from ulna.tensor import Array, Buffer, DType, Shape
+from ulna.tensor import Array, Buffer, DType, Quantization, Shape, TensorInfo
 
 _T = TypeVar("_T")
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 BUILD_ID: str
 BYTECODE: memoryview
@@ -53,10 +56,91 @@ def holds_only(value: Any, kinds: tuple[type, ...]) -> bool:
     """Whether it is a tuple of items of exactly those types, and of such tuples."""
 
 def replace_each(value: _T, kind: type, replacement: Callable[[Any], Any]) -> _T:
-    """A copy of tuples, lists and dicts, however nested, with the replacement for each item of exactly that type."""
+    """Tuples, lists and dicts, however nested, with the replacement for each item of exactly that type."""
+
+def record_init(fields: Fields, has_post_init: bool) -> Callable[..., None]: ...
+def record_replace(fields: Fields) -> Callable[..., Any]: ...
+def record_equal(names: tuple[str, ...]) -> Callable[[Any, Any], bool]: ...
+def record_hash(names: tuple[str, ...]) -> Callable[[Any], int]: ...
+def tuple_new(fields: Fields) -> Callable[..., Any]: ...
+
+class OpenSize:
+    #: Its place among the Dims of its trace.
+    number: int
+    example: int
+    #: Its trace's.
+    results: dict[tuple[Any, ...], Any]
+
+def recalled(function: _F) -> _F:
+    """Remembers its results for arguments that are ints, Dims, strings, dtypes, and tuples and records of them.
+
+    A model has few shapes and windows, and asks about each many times. The function's only effects must be guards,
+    which the first call has then recorded. Results for Dims are their trace's, and others last for a while.
+    """
+
+def same_or(otherwise: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+    """Compares ints, Dims and tuples of them, and leaves to `otherwise` what their examples do not settle."""
+
+class TensorNode:
+    name: str
+    info: TensorInfo
+    producer: Layer | None
+    #: One entry for each use, so a layer that reads the tensor twice is here twice.
+    consumers: list[Layer]
+    #: For a folded constant, the layer that it was folded from. That layer is in no network.
+    origin: Layer | None
+    is_constant: bool
+    _stored: Array | None
+    #: These follow from `info`.
+    shape: Shape
+    rank: int
+    dtype: DType
+    quantization: Quantization | None
+    def __init__(self, name: str, info: TensorInfo, stored: Array | None = None, /) -> None: ...
+
+class LayerNode:
+    name: str
+    descriptor: Descriptor
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    #: The id of the backend that it is placed on, once it is.
+    backend: str
+    def __init__(
+        self, name: str, descriptor: Descriptor, inputs: Sequence[Tensor], outputs: Sequence[Tensor], /
+    ) -> None: ...
+    @property
+    def output(self) -> Tensor: ...
+    @property
+    def input_infos(self) -> list[TensorInfo]: ...
+    @property
+    def output_infos(self) -> list[TensorInfo]: ...
+
+def link(layer: Layer) -> None:
+    """Makes it a consumer of its inputs, and the producer of its outputs."""
+
+def made_by(x: Tensor, kind: type[_T]) -> tuple[_T, list[Tensor]] | None:
+    """The descriptor and inputs of the producer, if it is of exactly that kind."""
+
+def move_uses(old: Tensor, new: Tensor) -> None:
+    """Makes the consumers of `old` read `new` instead."""
+
+def unlink_unused(tensor: Tensor, results: Iterable[Tensor]) -> None:
+    """Undoes `link` for its producer, if no layer or result needs that, and so on upstream."""
+
+def info_identities(tensors: tuple[Tensor, ...]) -> bytes | None:
+    """Equal for tensors that have the very same infos, while those live. None unless all are unquantised tensors."""
 
 def ancestors(tensors: Iterable[Tensor]) -> list[Layer]:
     """The layers that these tensors depend on, depth first, so that a tensor is used soon after it is made."""
+
+def new_ancestors(tensors: Iterable[Tensor], known: set[Layer]) -> list[Layer]:
+    """As `ancestors`, but it stops at the layers in `known`, to which it adds the others."""
+
+def bytes_to_line(array: Array) -> int:
+    """From its start to the start of a cache line."""
+
+def pack_panels(weights: Array, target: Array, lanes: int, most_vectors: int) -> None:
+    """From [groups, outputs, depth] of 4-byte elements to the panels of cpp/kernels/gemm.h."""
 
 def transpose_matrices(source: Array, target: Array) -> None:
     """From [count, rows, columns] of 4-byte elements to [count, columns, at least the rows], filled with zeros."""

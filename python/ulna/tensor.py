@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from ulna._native import recalled
 from ulna.core.limits import MAX_RANK
 from ulna.core.records import frozen
 from ulna.errors import InvalidArgumentError, require
@@ -22,7 +22,6 @@ DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 
 _PLAIN = frozenset([int])
-_MOST_RECENT_INFOS = 512
 
 
 class DataType:
@@ -184,19 +183,8 @@ class TensorInfo:
         return f"{self.dtype}{list(self.shape)}" + (f" ({self.quantization})" if self.quantization else "")
 
 
-_recent_info = functools.lru_cache(_MOST_RECENT_INFOS)(TensorInfo)
-
-
-def plain_info(shape: Any, dtype: DType) -> TensorInfo:
-    """With no quantisation. A model's tensors have few shapes between them, so most of these are made already."""
-    if type(shape) is tuple:
-        if _PLAIN.issuperset(map(type, shape)):
-            return _recent_info(shape, dtype)
-        for size in shape:
-            if trace := getattr(size, "trace", None):
-                info: TensorInfo = trace.recalled(TensorInfo, shape, dtype)
-                return info
-    return TensorInfo(shape, dtype)
+#: With no quantisation. A model's tensors have few shapes between them, so most of these are made already.
+plain_info: Callable[[Any, DType], TensorInfo] = recalled(TensorInfo)
 
 
 def largest_magnitude(info: TensorInfo) -> int:

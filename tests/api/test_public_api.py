@@ -62,7 +62,8 @@ def describe_class(path, cls):
     if issubclass(cls, enum.Enum):
         yield f"{path}: {' '.join(cls.__members__)}"
         return
-    constructed = inspect.isfunction(cls.__init__) and not (cls.__name__ in HANDED_OUT and path.count(".") == 1)
+    has_constructor = inspect.isfunction(cls.__init__) or dataclasses.is_dataclass(cls)
+    constructed = has_constructor and not (cls.__name__ in HANDED_OUT and path.count(".") == 1)
     bases = [base for base in cls.__mro__[1:] if base.__module__.startswith("ulna") and is_public(base)]
     yield path + (parameters(cls.__init__) if constructed else "") + "".join(f" is {b.__name__}" for b in bases[:1])
     # A descriptor's promise is its constructor and the members of Descriptor.

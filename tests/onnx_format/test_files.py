@@ -263,3 +263,16 @@ def test_damage_anywhere_gives_only_ulna_errors():
             with contextlib.suppress(ulna.Error):
                 loaded += bool(ulna.load(damaged, ["CpuRef"]))
     assert 0 < loaded < 3 * len(data)
+
+
+def test_a_node_that_repeats_another_is_checked_against_its_own_inputs():
+    nodes = "a = Concat <axis = 0> (x, x) y = Concat <axis = 0> (a, z)"
+    model = parse(f"g (float[1, 2] x, float[1, 3] z) => (float[3, 2] y) {{ {nodes} }}")
+    with pytest.raises(ulna.ModelError, match="node 'y'"):
+        ulna.load(model.SerializeToString())
+
+
+def test_random_nodes_that_are_alike_give_different_numbers():
+    model = parse("g (float[99] x) => (float[99] a, float[99] b) { a = RandomUniformLike(x) b = RandomUniformLike(x) }")
+    a, b = ulna.load(model.SerializeToString()).run(floats(99)).values()
+    assert not np.array_equal(a, b)

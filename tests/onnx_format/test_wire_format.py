@@ -58,7 +58,7 @@ def assert_same_message(ours, theirs):
             assert field.message_type or found == expected
         else:
             for one, other in zip(found, expected, strict=True) if form == "r" else [(found, expected)]:
-                if kind == "m":
+                if kind in "ms":
                     assert_same_message(one, other)
                 elif not field.enum_type:
                     np.testing.assert_equal(one, as_text(other), name)

@@ -1,6 +1,8 @@
 """Loaded networks: working memory, debug callbacks, profiles and variables."""
 
+import copy
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -18,6 +20,14 @@ def test_optimizing_leaves_the_network_as_it_was(engine):
     before = [(layer, layer.descriptor, list(layer.inputs), layer.backend) for layer in network.layers]
     assert load_network(network, engine).run(X)["y"].tolist() == Y
     assert [(layer, layer.descriptor, layer.inputs, layer.backend) for layer in network.layers] == before
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda network: pickle.loads(pickle.dumps(network))])
+def test_a_network_can_be_copied(copied):
+    network = relu_plus_input()
+    other = copied(network)
+    assert set(other.layers).isdisjoint(network.layers)
+    assert load_network(other).run(X)["y"].tolist() == Y
 
 
 def test_threads_with_a_working_memory_each(engine):

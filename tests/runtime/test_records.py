@@ -7,7 +7,7 @@ import typing
 
 import pytest
 
-from ulna.core.records import NamedTuple, frozen
+from ulna.core.records import NamedTuple, frozen, replace
 
 
 @frozen
@@ -33,10 +33,14 @@ def test_a_record(cls):
     assert repr(record) == f"{cls.__name__}(x=1, y=2, tags=(), z=4)"
     assert list(inspect.signature(cls).parameters) == ["x", "y", "z", "tags"]
     assert len({record, cls(1, 2, 4), pickle.loads(pickle.dumps(record)), dataclasses.replace(record)}) == 1
+    assert replace(record, y=5, tags=(1,)) == cls(1, 5, 4, tags=(1,))
+    for wrong in (lambda: cls(1, 2, 3, ()), lambda: cls(1, x=1), lambda: replace(record, w=1)):
+        with pytest.raises(TypeError):
+            wrong()
     assert record not in (cls(1), cls(1, z=4, tags=(1,)), Point(1))
     with pytest.raises(dataclasses.FrozenInstanceError):
         record.x = 0
-    with pytest.raises(TypeError, match="missing 1 required positional argument: 'x'"):
+    with pytest.raises(TypeError, match=r"missing .* argument: 'x'"):
         cls()
 
 

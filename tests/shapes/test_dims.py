@@ -130,3 +130,25 @@ def test_spans_slice_as_ranges_do(step):
             expected = [*range(size)[start:stop:step]]
             assert [*Span.sliced(size, start, stop, step)] == expected
             assert bound(size) is None or [*Span(*bound(size))] == expected
+
+
+def test_a_result_is_recalled_only_for_arguments_that_mean_the_same():
+    calls = []
+    described = dims.recalled(lambda *values: calls.append(values) or repr(values))
+    trace, other = Trace(), Trace()
+    n, m, elsewhere = trace.symbol(0, "n", 3), trace.symbol(1, "m", 3), other.symbol(0, "n", 3)
+    guards = list(trace.guards)
+    for _ in range(2):
+        for values in [(3, "a"), (n, "a"), (m, "a"), (elsewhere, "a"), (((3,), None),), (Span.whole(n),)]:
+            assert described(*values) == repr(values)
+    assert (len(calls), trace.guards) == (6, guards)
+    assert [described(x) for x in (0, 0.0, -0.0, [0])] == ["(0,)", "(0.0,)", "(-0.0,)", "([0],)"]
+
+
+def test_sizes_are_not_the_same_for_having_one_example():
+    trace = Trace()
+    n, m = trace.symbol(0, "n", 3), trace.symbol(1, "m", 3)
+    guards = list(trace.guards)
+    assert dims.same((2, (n + 1 - 1,)), (2, (n,)))
+    assert not any(dims.same(*pair) for pair in [(n, m), ((n,), (3,)), ((n,), (n, n)), (n, 4), (2, 3)])
+    assert trace.guards == guards

@@ -10,16 +10,17 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any, Literal, TypeAlias, TypeVar, TypeVarTuple
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
-from ulna._native import holds_only, instances_in
+from ulna import _native
+from ulna._native import instances_in
+from ulna._native import recalled as recalled
 from ulna.core import polynomials
 from ulna.core.polynomials import Bounds, Polynomial
 from ulna.core.records import NamedTuple
 
-Sizes = TypeVarTuple("Sizes")
 T = TypeVar("T")
 
 #: What a guard says of its polynomial.
@@ -29,7 +30,6 @@ LARGEST_SIZE = 2**48
 _NOMINAL_SIZE = 256
 # A product of n sums has 2^n terms, so one with more than this is not multiplied out.
 _MOST_TERMS = 256
-_MOST_RECALLED = 64
 
 #: The layer being worked on, which is blamed for any size that it pins.
 current_layer: ContextVar[str] = ContextVar("ulna_layer", default="")
@@ -77,7 +77,8 @@ class Trace:
         self._ranges: list[Bounds] = []
         self._dims: dict[Polynomial, Dim] = {}
         self._atom_numbers: dict[tuple[Any, ...], int] = {}
-        self._results: dict[tuple[Any, ...], Any] = {}
+        #: What `recalled` functions have given for its Dims.
+        self.results: dict[tuple[Any, ...], Any] = {}
         # Those that needed a guard where none was allowed, and how many there were. Another may settle them.
         self._undecided: dict[tuple[Any, ...], int] = {}
         # What guards have shown, of polynomials as `polynomials.split` leaves them.
@@ -123,30 +124,21 @@ class Trace:
         dim.substitutions = len(self._substitutions)
         return dim
 
-    def remembered(self, operation: Callable[..., T], a: Any, b: Any) -> T:
-        """`operation(self, a, b)` on their polynomials. A model repeats a few of these thousands of times."""
-        key = operation, a.key if type(a) is Dim else a, b.key if type(b) is Dim else b
-        if (result := self._results.get(key)) is None:
-            if not _may_guard.get() and self._undecided.get(key) == len(self.guards):
-                raise _Undecided
-            a, b = _polynomial(settled(a)), _polynomial(settled(b))
-            try:
-                result = self._results[key] = operation(self, a, b)
-            except _Undecided:
-                self._undecided[key] = len(self.guards)
-                raise
-        return result
-
-    def recalled(self, function: Callable[..., T], *arguments: Any) -> T:
-        """For a function whose only effects are guards, which the first call has then recorded."""
-        if (result := self._results.get(key := (function, arguments))) is None:
-            result = self._results[key] = function(*arguments)
-        return result
+    def apply(self, operation: Callable[..., T], a: Any, b: Any) -> T:
+        """`operation(self, a, b)` on their polynomials."""
+        if self._undecided and not _may_guard.get() and self._undecided.get((operation, a, b)) == len(self.guards):
+            raise _Undecided
+        try:
+            return operation(self, _settled_polynomial(a), _settled_polynomial(b))
+        except _Undecided:
+            self._undecided[operation, a, b] = len(self.guards)
+            raise
 
     def forget(self) -> None:
         """Breaks the cycles between it and its Dims, once those are done with."""
         self._dims.clear()
-        self._results.clear()
+        self._undecided.clear()
+        self.results.clear()
 
     # Ranges.
 
@@ -215,7 +207,7 @@ class Trace:
 
     def _substitute(self, atom: int, polynomial: Polynomial) -> None:
         self._substitutions[atom] = polynomial
-        self._results.clear()
+        self.results.clear()
 
     # Comparisons.
 
@@ -262,7 +254,7 @@ class Trace:
     def pin(self, dim: "Dim") -> int:
         """Its value, which every shape that shares the plan must then have."""
         guards = len(self.guards)
-        self.remembered(Trace._is_equal, dim, dim.example)
+        self.apply(Trace._is_equal, dim, dim.example)
         if len(self.guards) > guards:
             for name in sorted(self._symbols(dim.polynomial)):
                 self.symbols[name] = self.symbols[name] or current_layer.get() or "an input"
@@ -328,6 +320,12 @@ def _polynomial(value: Any) -> Polynomial:
     return value.polynomial if type(value) is Dim else polynomials.constant(value)
 
 
+def _settled_polynomial(size: Any) -> Polynomial:
+    if type(size) is Dim and size.substitutions != len(size.trace._substitutions):
+        size = size.trace.dim(size.polynomial)
+    return size.polynomial if type(size) is Dim else polynomials.constant(int(size))
+
+
 def _is_whole(value: Any) -> bool:
     return type(value) is Dim or isinstance(value, int | np.integer)
 
@@ -336,31 +334,16 @@ def _plain(value: Any) -> Any:
     return value if type(value) is Dim else int(value)
 
 
-def _quick(method: Callable[["Dim", Any], Any]) -> Any:
-    """An operator that, for operands that it has met, costs one look-up."""
-
-    def looked_up(self: "Dim", other: Any) -> Any:
-        kind, results = type(other), self.trace._results
-        if kind is not int and kind is not Dim:
-            return method(self, other)
-        key = method, self.key, other if kind is int else other.key
-        if (result := results.get(key)) is None:
-            result = results[key] = method(self, other)
-        return result
-
-    return looked_up
-
-
 def _arithmetic(symbolic: Callable[..., Any] | None, plain: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
     def method(self: "Dim", other: Any) -> Any:
         if symbolic and _is_whole(other):
-            operands = (_plain(other), self) if reflected else (self, _plain(other))
-            return self.trace.remembered(symbolic, *operands)
+            operands = (other, self) if reflected else (self, other)
+            return self.trace.apply(symbolic, *operands)
         if not (_is_whole(other) or isinstance(other, float | np.ndarray | np.generic | Sequence)):
             return NotImplemented
         return plain(other, int(self)) if reflected else plain(int(self), other)
 
-    return _quick(method)
+    return recalled(method)
 
 
 def _comparison(plain: Callable[[Any, Any], Any], least: Callable[[Any], Any], holds: bool) -> Any:
@@ -372,23 +355,22 @@ def _comparison(plain: Callable[[Any, Any], Any], least: Callable[[Any], Any], h
         if not (_is_whole(other) or isinstance(other, float | np.floating)):
             return plain(int(self), other)
         bound = least(_plain(other) if _is_whole(other) else other)
-        return self.trace.remembered(Trace._is_at_least, self, bound) == holds
+        return self.trace.apply(Trace._is_at_least, self, bound) == holds
 
-    return _quick(method)
+    return recalled(method)
 
 
-class Dim:
+class Dim(_native.OpenSize):
     """Not a subclass of int, whose value `range` and NumPy would read unseen. Whatever needs that value pins it."""
 
-    __slots__ = ("example", "key", "nominal", "number", "polynomial", "substitutions", "trace")
+    __slots__ = ("nominal", "polynomial", "substitutions", "trace")
     __array_priority__ = 1
 
     def __init__(self, trace: Trace, polynomial: Polynomial, number: int) -> None:
         self.trace = trace
         self.polynomial = polynomial
         self.number = number
-        #: Stands for it in look-ups, where comparing the Dim itself could guard.
-        self.key = object()
+        self.results = trace.results
         #: How many its trace had made when it was last found to be as simple as it can be.
         self.substitutions = 0
         self.example, self.nominal = trace.value(polynomial, "example"), trace.value(polynomial, "nominal")
@@ -402,8 +384,7 @@ class Dim:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.array(self.trace.pin(self), dtype)
 
-    def __hash__(self) -> int:
-        return hash((self.number,))
+    __hash__ = _native.OpenSize.__hash__
 
     def __repr__(self) -> str:
         return str(self.example)
@@ -411,10 +392,11 @@ class Dim:
     def __format__(self, specification: str) -> str:
         return format(self.example, specification)
 
+    @recalled
     def __bool__(self) -> bool:
-        return not self.trace.remembered(Trace._is_equal, self, 0)
+        return not self.trace.apply(Trace._is_equal, self, 0)
 
-    @_quick
+    @recalled
     def __eq__(self, other: object) -> Any:
         if isinstance(other, float | np.floating):
             return float(other).is_integer() and self == int(other)
@@ -422,8 +404,9 @@ class Dim:
             return False
         if not _is_whole(other):
             return int(self) == other if isinstance(other, np.ndarray) else NotImplemented
-        return self is other or self.trace.remembered(Trace._is_equal, self, _plain(other))
+        return self is other or self.trace.apply(Trace._is_equal, self, _plain(other))
 
+    @recalled
     def __ne__(self, other: object) -> Any:
         return int(self) != other if isinstance(other, np.ndarray) else not self == other
 
@@ -443,7 +426,7 @@ class Dim:
     __pow__ = _arithmetic(None, operator.pow)
     __rpow__ = _arithmetic(None, operator.pow, reflected=True)
 
-    @_quick
+    @recalled
     def __mod__(self, other: Any) -> Any:
         return self - self // other * other
 
@@ -486,22 +469,8 @@ def is_open(value: Any) -> bool:
 
 def symbols_in(value: Any) -> frozenset[str]:
     """The names of those that a size depends on, or any size inside a tuple or list."""
-    sizes: Iterable[Any] = map(settled, {dim.key: dim for dim in instances_in(value, Dim)}.values())
+    sizes: Iterable[Any] = map(settled, set(instances_in(value, Dim)))
     return frozenset().union(*(size.trace._symbols(size.polynomial) for size in sizes if type(size) is Dim))
-
-
-def recalled(function: Callable[[*Sizes], T]) -> Callable[[*Sizes], T]:
-    """For a function of sizes and tuples of them. A model has few windows or slices, and asks about each many times."""
-    recent: Callable[..., T] = functools.lru_cache(_MOST_RECALLED)(function)
-
-    def either(*sizes: *Sizes) -> T:
-        if holds_only(sizes, (int,)):
-            return recent(*sizes)
-        if holds_only(sizes, (int, Dim)):
-            return instances_in(sizes, Dim)[0].trace.recalled(function, *sizes)
-        return function(*sizes)
-
-    return either
 
 
 def nominal(size: Any) -> int:
@@ -521,27 +490,26 @@ def unguarded(compute: Callable[[], T]) -> T | None:
         _may_guard.reset(token)
 
 
+@_native.same_or
+@recalled
 def same(a: Any, b: Any) -> bool:
     """Whether two sizes, or shapes, are equal for every shape of the plan. It is for optional rewrites."""
-    if type(a) is int and type(b) is int:
-        return a == b
-    if type(a) is Dim and type(b) is int and a.example != b:
-        return False
-    return a is b or bool(unguarded(lambda: a == b))
+    return bool(unguarded(lambda: a == b))
 
 
 def _either(symbolic: Callable[..., Any], plain: Callable[[int, int], int]) -> Callable[..., int]:
     def pair(a: Any, b: Any) -> Any:
         dim = a if type(a) is Dim else b
-        return dim.trace.remembered(symbolic, _plain(a), _plain(b)) if type(dim) is Dim else plain(a, b)
+        return dim.trace.apply(symbolic, _plain(a), _plain(b)) if type(dim) is Dim else plain(a, b)
 
-    return lambda *sizes: functools.reduce(pair, sizes)
+    return recalled(lambda *sizes: functools.reduce(pair, sizes))
 
 
 #: These record no guard. The arguments of `gcd` are positive.
 minimum, maximum, gcd = _either(Trace._minimum, min), _either(Trace._maximum, max), _either(Trace._gcd, math.gcd)
 
 
+@recalled
 def at_least(size: int, bound: int) -> int:
     """1 or 0, with no guard, for a choice that is left until a plan is bound."""
     return int(size >= bound) if type(size) is type(bound) is int else minimum(1, maximum(0, size - bound + 1))

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ulna._native import bytes_to_line
+
 #: Buffers start on a cache line, so that no full-width vector access straddles two.
 ALIGNMENT = 64
 
@@ -17,7 +19,7 @@ _carving = threading.local()
 
 def aligned_bytes(size: int) -> np.ndarray[Any, np.dtype[Any]]:
     raw = np.empty(size + ALIGNMENT, np.uint8)
-    start = -raw.__array_interface__["data"][0] % ALIGNMENT
+    start = bytes_to_line(raw)
     return raw[start : start + size]
 
 
@@ -28,6 +30,6 @@ def weight_bytes(size: int) -> np.ndarray[Any, np.dtype[Any]]:
     latest, start = getattr(_carving, "place", (lambda: None, 0))
     if (slab := latest()) is None or start + size > _SLAB_BYTES:
         slab = np.empty(_SLAB_BYTES, np.uint8)
-        start = -slab.ctypes.data % ALIGNMENT
+        start = bytes_to_line(slab)
     _carving.place = weakref.ref(slab), start + size + -size % ALIGNMENT
     return slab[start : start + size]

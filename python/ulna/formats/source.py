@@ -14,6 +14,7 @@ from ulna.errors import InvalidArgumentError, StepsNeeded, require
 from ulna.graph import size_arithmetic
 from ulna.graph.builder import Builder
 from ulna.graph.control_flow import While
+from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.graph.size_arithmetic import Elements, is_sizes
 from ulna.layers import Transpose
@@ -152,6 +153,10 @@ class Lowering(Builder):
         self._layers_left -= 1
         if self._layers_left < 0:
             raise limits.LAYERS.exceeded("the model")
+        self._computed += layer.outputs
+        if layer.inputs and (first := layer.inputs[0]).producer and first not in self._from_sizes:
+            Network._connect(self, layer)
+            return
         is_open = not self._from_sizes.isdisjoint(layer.inputs)
         if is_open and all(map(self.is_known, layer.inputs)):
             self._fold_sizes(layer)
@@ -159,7 +164,6 @@ class Lowering(Builder):
             super()._connect(layer)
         if layer.output.producer and all(map(self.is_known, layer.inputs)) and _follows_from_inputs(layer):
             self._from_sizes.update(layer.outputs)
-        self._computed += layer.outputs
 
     @staticmethod
     def _fold_sizes(layer: Layer) -> None:

@@ -7,17 +7,21 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ulna import layers
-from ulna.core.dims import is_dim, same
+from ulna.core.dims import is_dim, recalled, same
 from ulna.core.spans import Span
 from ulna.errors import InvalidArgumentError
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Tensor
 from ulna.layers import BinaryOperation, ComparisonOperation, ReduceOperation, UnaryOperation
 from ulna.layers.base import normalize_axis
+from ulna.layers.elementwise import unclamped
 from ulna.tensor import Array, DType
 
 #: Numbers and arrays become constants of the other operand's type.
 Operand: TypeAlias = Tensor | Array | float
+
+
+_activation = recalled(layers.Activation)
 
 
 def along(values: Array, axis: int, rank: int) -> Array:
@@ -120,12 +124,14 @@ class Algebra:
     # Arithmetic.
 
     def _pair(self, a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
+        if isinstance(a, Tensor) and isinstance(b, Tensor):
+            return a, b
         model = a if isinstance(a, Tensor) else b
         assert isinstance(model, Tensor)
         return self.like(a, model), self.like(b, model)
 
     def binary(self, operation: BinaryOperation, a: Operand, b: Operand) -> Tensor:
-        return self.layer(layers.ElementwiseBinary(operation), *self._pair(a, b))
+        return self.layer(unclamped(operation), *self._pair(a, b))
 
     def add(self, a: Tensor, b: Operand | None) -> Tensor:
         """`b` may be an optional input."""
@@ -153,7 +159,7 @@ class Algebra:
         return self.layer(layers.ElementwiseUnary(UnaryOperation(operation)), x)
 
     def activation(self, function: str, x: Tensor, a: float | None = None, b: float | None = None) -> Tensor:
-        return self.layer(layers.Activation(function, a, b), x)
+        return self.layer(_activation(function, a, b), x)
 
     def compare(self, a: Operand, operation: str, b: Operand) -> Tensor:
         return self.layer(layers.Comparison(ComparisonOperation(operation)), *self._pair(a, b))

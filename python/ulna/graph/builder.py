@@ -1,10 +1,12 @@
 """The Network that importers and passes work on: it folds constants, and can be edited."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
 
+from ulna._native import info_identities, move_uses, unlink_unused
 from ulna.core import dims, limits
 from ulna.core.spans import Span
 from ulna.errors import InvalidArgumentError
@@ -15,19 +17,22 @@ from ulna.layers import (
     BinaryOperation,
     Cast,
     Descriptor,
-    ElementwiseBinary,
     Quantize,
     Reshape,
     StridedSlice,
     Transpose,
 )
+from ulna.layers.elementwise import unclamped
 from ulna.layers.sizes import Iota, Sizes
-from ulna.tensor import DataType, DType, Shape, TensorInfo
+from ulna.tensor import DataType, DType, Quantization, Shape, TensorInfo
 
 D = TypeVar("D", bound=Descriptor)
 
 # Bounds the work that reading a folded constant repeats, and the depth of its key.
 _MAX_PENDING_FOLDS = 16
+
+_reshape_to, _transpose_by = dims.recalled(Reshape), dims.recalled(Transpose)
+_size_of, _bytes_of = attrgetter("info.size"), attrgetter("info.nbytes")
 
 
 def _is_constant(layer: Layer) -> bool:
@@ -45,6 +50,13 @@ def _has_open_sizes(layer: Layer) -> bool:
     return any(_has_open_sizes(inner) for x in fields if isinstance(x, Network) for inner in x.layers)
 
 
+@dims.recalled
+def _slice_of(shape: Shape, axes: tuple[int, ...], spans: tuple[Span, ...]) -> StridedSlice | None:
+    whole, by_axis = tuple(map(Span.whole, shape)), dict(zip(axes, spans))
+    taken = tuple(by_axis.get(axis, by_axis.get(axis - len(shape), every)) for axis, every in enumerate(whole))
+    return None if dims.same(taken, whole) else StridedSlice.of_ranges(taken)
+
+
 class Builder(Network):
     """A layer whose inputs are all constant becomes a constant here, so no backend sees it, unless it has open sizes.
 
@@ -55,7 +67,9 @@ class Builder(Network):
         super().__init__()
         self._context = ""
         self._folds: list[Layer] = []
-        self._folded_bytes = 0
+        self._folded_bytes, self._memory_limit = 0, limits.MEMORY.value
+        # What layers have been found to give, with the infos whose identities are in the key.
+        self._inferred: dict[tuple[Descriptor, bytes | None], tuple[TensorInfo, list[TensorInfo]]] = {}
 
     @property
     def context(self) -> str:
@@ -115,11 +129,28 @@ class Builder(Network):
             for y in layer.outputs:
                 y.producer = y.origin = None
 
+    def add(
+        self,
+        descriptor: Descriptor,
+        *inputs: Tensor,
+        name: str = "",
+        dtype: Any = None,
+        quantization: Quantization | None = None,
+    ) -> Tensor:
+        """Most of a model's layers repeat an earlier one but for its tensors, and need no second validation."""
+        if dtype is not None or quantization is not None or not (identities := info_identities(inputs)):
+            return super().add(descriptor, *inputs, name=name, dtype=dtype, quantization=quantization)
+        if known := self._inferred.get(key := (descriptor, identities)):
+            return self.add_unchecked(descriptor, inputs, known[0], name)
+        y = super().add(descriptor, *inputs, name=name)
+        self._inferred[key] = y.info, [x.info for x in inputs]
+        return y
+
     def add_unchecked(
         self, descriptor: Descriptor, inputs: Sequence[Tensor], info: TensorInfo, name: str = ""
     ) -> Tensor:
         """For a layer that must be valid and give `info`, since it differs little from one that was checked."""
-        y = Tensor(name := name or self._default_name(descriptor), info)
+        y = Tensor(name := name or self._context or self._default_name(descriptor), info)
         self._connect(Layer(name, descriptor, inputs, [y]))
         return y
 
@@ -128,14 +159,16 @@ class Builder(Network):
 
     def _connect(self, layer: Layer) -> None:
         if not layer.inputs or layer.inputs[0].producer or not _is_constant(layer):
-            super()._connect(layer)
+            Network._connect(self, layer)
             return
-        small = max([x.info.size for x in layer.inputs + layer.outputs]) <= SMALL_CONSTANT
-        if not small:
-            self._folded_bytes += sum(y.info.nbytes for y in layer.outputs)
-            limits.MEMORY.check("folding the constants", self._folded_bytes)
         self._folds.append(layer)
-        layer._fold(now=small or sum([x._pending_folds for x in layer.inputs]) >= _MAX_PENDING_FOLDS)
+        if max(map(_size_of, layer.inputs + layer.outputs)) <= SMALL_CONSTANT:
+            layer._fold(now=True)
+            return
+        self._folded_bytes += sum(map(_bytes_of, layer.outputs))
+        if self._folded_bytes > self._memory_limit:
+            raise limits.MEMORY.exceeded("folding the constants", self._folded_bytes)
+        layer._fold(now=sum([x._pending_folds for x in layer.inputs]) >= _MAX_PENDING_FOLDS)
 
     # Shorthands. Each returns its input when there is nothing to do.
 
@@ -146,21 +179,20 @@ class Builder(Network):
         return self.add_constant(np.array(value, like.dtype))
 
     def binary(self, operation: BinaryOperation, a: Tensor, b: Tensor | float) -> Tensor:
-        return self.add(ElementwiseBinary(operation), a, b if isinstance(b, Tensor) else self.scalar(b, a))
+        return self.add(unclamped(operation), a, b if isinstance(b, Tensor) else self.scalar(b, a))
 
     def reshape(self, x: Tensor, shape: Iterable[int]) -> Tensor:
         shape = tuple(shape)
-        return x if dims.same(shape, x.shape) else self.add(Reshape(shape), x)
+        return x if dims.same(shape, x.shape) else self.add(_reshape_to(shape), x)
 
     def transpose(self, x: Tensor, permutation: Iterable[int]) -> Tensor:
         permutation = tuple(permutation)
-        return x if permutation == tuple(range(x.rank)) else self.add(Transpose(permutation), x)
+        return x if permutation == tuple(range(x.rank)) else self.add(_transpose_by(permutation), x)
 
     def slice(self, x: Tensor, ranges: Mapping[int, Span | range]) -> Tensor:
         """Takes `ranges[axis]` along the axes that it lists, and all of the others."""
-        whole = tuple(map(Span.whole, x.shape))
-        taken = tuple(Span.of(ranges.get(axis, ranges.get(axis - x.rank, every))) for axis, every in enumerate(whole))
-        return x if dims.same(taken, whole) else self.add(StridedSlice.of_ranges(taken), x)
+        descriptor = _slice_of(x.shape, tuple(ranges), tuple(map(Span.of, ranges.values())))
+        return self.add(descriptor, x) if descriptor else x
 
     def sizes(self, elements: Iterable[int], shape: Shape, dtype: DType = DataType.INT64) -> Tensor:
         """A tensor of whole numbers, which is a constant unless some are open sizes."""
@@ -192,9 +224,7 @@ class Builder(Network):
         self.context = ""
 
     def is_result(self, tensor: Tensor) -> bool:
-        if tensor in self.outputs.values():
-            return True
-        return bool(self.variables) and any(v.next is tensor for v in self.variables.values())
+        return tensor in (self.results if self.variables else self.outputs.values())
 
     def is_needed(self, tensor: Tensor) -> bool:
         return bool(tensor.consumers) or self.is_result(tensor)
@@ -208,10 +238,7 @@ class Builder(Network):
         assert old.info is new.info or old.info == new.info, f"{old} cannot be replaced with {new}"
         if old is new:
             return
-        for layer in old.consumers:
-            layer.inputs[layer.inputs.index(old)] = new
-        new.consumers += old.consumers
-        old.consumers = []
+        move_uses(old, new)
         if old in self.outputs.values():
             self.outputs = {name: new if y is old else y for name, y in self.outputs.items()}
         for variable in self.variables.values():
@@ -231,12 +258,4 @@ class Builder(Network):
 
     def discard(self, tensor: Tensor) -> None:
         """Removes the layers that only an unused tensor needed, which keeps every `consumers` list exact."""
-        candidates = [tensor]
-        while candidates:
-            layer = candidates.pop().producer
-            if layer and not layer.output.consumers and not any(map(self.is_needed, layer.outputs)):
-                for y in layer.outputs:
-                    y.producer = None
-                for x in layer.inputs:
-                    x.consumers.remove(layer)
-                candidates += layer.inputs
+        unlink_unused(tensor, self.results if self.variables else self.outputs.values())

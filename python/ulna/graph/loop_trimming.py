@@ -4,9 +4,8 @@ Keras passes a cell's weights round its loop, where they could not be packed. An
 trips needs only its counter.
 """
 
-from dataclasses import replace
-
 from ulna._native import ancestors
+from ulna.core.records import replace
 from ulna.graph.builder import Builder
 from ulna.graph.control_flow import While
 from ulna.graph.network import Network

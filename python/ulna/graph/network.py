@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna._native import ancestors
+from ulna._native import ancestors, link
 from ulna.core import limits
 from ulna.errors import Error, InvalidArgumentError, ModelError, require
 from ulna.graph.nodes import Layer, Tensor
@@ -150,10 +150,7 @@ class Network:
 
     def _connect(self, layer: Layer) -> None:
         self._layer_count += 1
-        for x in layer.inputs:
-            x.consumers.append(layer)
-        for y in layer.outputs:
-            y.producer = layer
+        link(layer)
 
 
 def _input_infos(descriptor: Descriptor, inputs: Sequence[Tensor]) -> list[TensorInfo]:

@@ -2,16 +2,15 @@
 
 import operator
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING
 
+from ulna import _native
 from ulna.errors import InvalidArgumentError
-from ulna.layers import Descriptor
-from ulna.tensor import Array, DType, Quantization, Shape, TensorInfo
+from ulna.tensor import Array
 
 #: Constants of up to this many elements are computed at once and known by their contents.
 SMALL_CONSTANT = 1024
 
-_info_of, _value_of = operator.attrgetter("_info"), operator.attrgetter("value")
+_value_of = operator.attrgetter("value")
 
 
 class _Identity:
@@ -27,38 +26,10 @@ class _Identity:
         return isinstance(other, _Identity) and other.array is self.array
 
 
-class Tensor:
+class Tensor(_native.TensorNode):
     """A network input, a constant, or one output of a layer."""
 
-    __slots__ = (
-        *("_stored", "_info", "consumers", "name", "origin", "producer"),
-        # These follow from the others, but are read too often to be properties.
-        *("dtype", "is_constant", "quantization", "rank", "shape"),
-    )
-
-    def __init__(self, name: str, info: TensorInfo, stored: Array | None = None) -> None:
-        self.name = name
-        self._info = info
-        self.shape: Shape = info.shape
-        self.rank: int = info.rank
-        self.dtype: DType = info.dtype
-        self.quantization: Quantization | None = info.quantization
-        self.producer: Layer | None = None
-        #: One entry for each use, so a layer that reads the tensor twice is here twice.
-        self.consumers: list[Layer] = []
-        #: For a folded constant, the layer that it was folded from. That layer is in no network.
-        self.origin: Layer | None = None
-        self._stored = stored
-        self.is_constant = stored is not None
-
-    def _set_info(self, info: TensorInfo) -> None:
-        self._info, self.shape, self.rank = info, info.shape, info.rank
-        self.dtype, self.quantization = info.dtype, info.quantization
-
-    if TYPE_CHECKING:
-        info: TensorInfo
-    else:
-        info = property(_info_of, _set_info)
+    __slots__ = ()
 
     @property
     def value(self) -> Array:
@@ -98,28 +69,8 @@ class Tensor:
         return f"<{'constant' if self.is_constant else 'tensor'} {self.name!r} {self.info}>"
 
 
-class Layer:
-    __slots__ = ("backend", "descriptor", "inputs", "name", "outputs")
-
-    def __init__(self, name: str, descriptor: Descriptor, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        self.name = name
-        self.descriptor = descriptor
-        self.inputs = list(inputs)
-        self.outputs = list(outputs)
-        #: The id of the backend that it is placed on, once it is.
-        self.backend = ""
-
-    @property
-    def output(self) -> Tensor:
-        return self.outputs[0]
-
-    @property
-    def input_infos(self) -> list[TensorInfo]:
-        return [*map(_info_of, self.inputs)]
-
-    @property
-    def output_infos(self) -> list[TensorInfo]:
-        return [*map(_info_of, self.outputs)]
+class Layer(_native.LayerNode):
+    __slots__ = ()
 
     def _fold(self, now: bool = False) -> None:
         """Makes its outputs constants, which are computed either `now` or whenever they are read."""

@@ -1,6 +1,5 @@
 """What every layer's descriptor provides, and the checks that they share."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum
@@ -10,11 +9,14 @@ import numpy as np
 
 from ulna._native import holds_only
 from ulna.core import dims
+from ulna.core.records import fields_of
 from ulna.errors import InvalidArgumentError, out_of_memory
 from ulna.layers.numerics import Clamp, decode, encode
 from ulna.tensor import Array, Shape, TensorInfo, as_data_type
 
 Infos: TypeAlias = Sequence[TensorInfo]
+
+_NUMBERS = int, float
 
 
 def _as_tuple(value: Any) -> Any:
@@ -26,8 +28,6 @@ def _as_tuple(value: Any) -> Any:
 
 
 def _as_sequence(value: Any) -> Any:
-    if holds_only(value, (int, float)):
-        return value
     if not isinstance(result := _as_tuple(value), tuple):
         raise InvalidArgumentError(f"expected a sequence, found {value!r}")
     return result
@@ -42,16 +42,17 @@ def _as_member(kind: type[Enum], value: Any) -> Enum:
 
 
 @functools.cache
-def _conversions(descriptor: Any) -> tuple[tuple[str, Callable[[Any], Any]], ...]:
-    conversions: dict[str, Callable[[Any], Any]] = {}
-    for field in dataclasses.fields(descriptor):
+def _conversions(descriptor: type) -> tuple[tuple[str, type, Callable[[Any], Any]], ...]:
+    """Each with the type that needs none, provided that a tuple holds only numbers."""
+    conversions: list[tuple[str, type, Callable[[Any], Any]]] = []
+    for field in fields_of(descriptor).by_name.values():
         if get_origin(field.type) is tuple:
-            conversions[field.name] = _as_sequence
+            conversions.append((field.name, tuple, _as_sequence))
         elif get_origin(field.type) is np.dtype:
-            conversions[field.name] = as_data_type
+            conversions.append((field.name, np.dtype, as_data_type))
         elif isinstance(field.type, type) and issubclass(field.type, Enum):
-            conversions[field.name] = functools.partial(_as_member, field.type)
-    return tuple(conversions.items())
+            conversions.append((field.name, field.type, functools.partial(_as_member, field.type)))
+    return tuple(conversions)
 
 
 class Descriptor:  # not an ABC, whose `isinstance` is several times slower
@@ -62,10 +63,11 @@ class Descriptor:  # not an ABC, whose `isinstance` is several times slower
 
     def __post_init__(self) -> None:
         """A list will do for a tuple, and a name for an element type or a member of an enumeration."""
-        for name, convert in _conversions(type(self)):  # type: ignore[arg-type]
+        for name, kind, convert in _conversions(type(self)):  # type: ignore[arg-type]
+            if type(given := getattr(self, name)) is kind and (kind is not tuple or holds_only(given, _NUMBERS)):
+                continue
             try:
-                if (converted := convert(given := getattr(self, name))) is not given:
-                    object.__setattr__(self, name, converted)
+                object.__setattr__(self, name, convert(given))
             except InvalidArgumentError as error:
                 raise InvalidArgumentError(f"{type(self).__name__}'s {name}: {error}") from None
 

@@ -1,5 +1,6 @@
 """Layers that combine tensors element by element, with NumPy's broadcasting."""
 
+import functools
 from collections.abc import Callable, Sequence
 from enum import Enum
 
@@ -148,6 +149,11 @@ class ElementwiseBinary(Descriptor):
         else:
             steps = _BINARY[self.operation](scaled(a, ratios[0]), scaled(b, ratios[1]))
         return [round_steps(steps, outputs[0], self.clamp)]
+
+
+@functools.cache
+def unclamped(operation: BinaryOperation) -> ElementwiseBinary:
+    return ElementwiseBinary(operation)
 
 
 class ComparisonOperation(Enum):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from operator import attrgetter
 
 import numpy as np
 
@@ -76,10 +77,7 @@ class StridedSlice(Movement):
     @classmethod
     def of_ranges(cls, ranges: Iterable[Span | range]) -> "StridedSlice":
         """The slice that takes these indices along each axis."""
-        spans = [*map(Span.of, ranges)]
-        to_first_element = sum(1 << axis for axis, span in enumerate(spans) if span.stop < 0)
-        begin, end, strides = (tuple(getattr(span, part) for span in spans) for part in ("start", "stop", "step"))
-        return cls(begin, end, strides, end_mask=to_first_element)
+        return _taking(tuple(map(Span.of, ranges)))
 
     def resolve(self, shape: Shape) -> tuple[tuple[Span, ...], Shape]:
         """The indices taken along each input axis, and the output's shape."""
@@ -110,6 +108,12 @@ class StridedSlice(Movement):
             stride *= size
             taken *= indices.count
         return offset * x.dtype.itemsize
+
+
+@recalled
+def _taking(spans: tuple[Span, ...]) -> StridedSlice:
+    begin, end, strides = (tuple(map(attrgetter(part), spans)) for part in ("start", "stop", "step"))
+    return StridedSlice(begin, end, strides, end_mask=sum(1 << axis for axis, stop in enumerate(end) if stop < 0))
 
 
 def checked_indices(indices: Array, size: int) -> Array:

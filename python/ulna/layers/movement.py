@@ -15,8 +15,14 @@ from ulna.layers.numerics import encode
 from ulna.tensor import Array, DataType, DType, Quantization, Shape, TensorInfo, integer_range
 
 
+class _View(Movement):
+    def run(self, arrays: Sequence[Array], inputs: Infos, outputs: Infos) -> list[Array]:
+        """It can give no warning, and silencing those would be most of the cost of folding it."""
+        return [np.asarray(self.compute(*arrays))]
+
+
 @frozen
-class Reshape(Movement):
+class Reshape(_View):
     """One dimension may be -1, for whatever is left."""
 
     shape: Shape
@@ -44,7 +50,7 @@ class Reshape(Movement):
 
 
 @frozen
-class Transpose(Movement):
+class Transpose(_View):
     """Output axis i is input axis `permutation[i]`."""
 
     permutation: tuple[int, ...]
@@ -53,7 +59,7 @@ class Transpose(Movement):
         (x,) = inputs
         if sorted(self.permutation) != list(range(x.rank)):
             raise InvalidArgumentError(f"{list(self.permutation)} is not a permutation of the axes of {x}")
-        shape = tuple([x.shape[axis] for axis in self.permutation])
+        shape = tuple(map(x.shape.__getitem__, self.permutation))
         if not x.quantization or x.quantization.axis is None:
             return [x.with_shape(shape)]
         return [TensorInfo(shape, x.dtype, x.quantization.along(self.permutation.index(x.quantization.axis)))]

@@ -1,10 +1,9 @@
 """How each kind of layer does the same work on tensors whose axes are stored in another order."""
 
-from dataclasses import replace
 from typing import TypeAlias, TypeVar
 
 from ulna.core.dims import nominal, same
-from ulna.core.records import NamedTuple
+from ulna.core.records import NamedTuple, replace
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import (
     ArgMinMax,

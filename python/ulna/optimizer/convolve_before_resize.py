@@ -1,9 +1,9 @@
 """Runs a 1x1 convolution before the image is enlarged: one mixes channels and the other pixels, so they commute."""
 
 import math
-from dataclasses import replace
 
 from ulna.core.dims import nominal, same
+from ulna.core.records import replace
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import NO_CLAMP, BinaryOperation, Concat, Convolution, ElementwiseBinary, Resize, ResizeMethod

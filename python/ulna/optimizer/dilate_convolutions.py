@@ -1,8 +1,8 @@
 """Finds the dilated convolution that TensorFlow writes as space-to-batch, a plain convolution and batch-to-space."""
 
 import math
-from dataclasses import replace
 
+from ulna.core.records import replace
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Reshape, Transpose

@@ -1,8 +1,7 @@
 """Folds scaling and shifting by constants, such as batch normalisation, into float weights and biases."""
 
-from dataclasses import replace
-
 from ulna.core.dims import same
+from ulna.core.records import replace
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import (

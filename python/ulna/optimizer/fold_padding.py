@@ -1,9 +1,9 @@
 """Folds a constant Pad into the padding of the convolution or pooling that reads it, and a crop into that before it."""
 
 import math
-from dataclasses import replace
 
 from ulna.core.dims import same, unguarded
+from ulna.core.records import replace
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import (

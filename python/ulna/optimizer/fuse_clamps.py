@@ -1,9 +1,8 @@
 """Folds ReLU and its bounded forms into the layers before them."""
 
-from dataclasses import replace
-
 import numpy as np
 
+from ulna.core.records import replace
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import NO_CLAMP, Activation, Concat, ElementwiseBinary, Pooling, PoolingAlgorithm

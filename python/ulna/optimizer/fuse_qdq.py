@@ -2,11 +2,11 @@
 
 import functools
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from ulna.core.dims import nominal
+from ulna.core.records import replace
 from ulna.errors import InvalidArgumentError
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor

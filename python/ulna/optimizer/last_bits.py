@@ -1,8 +1,8 @@
 """Finds the float tensors whose last bits decide something, as they do in a floor or a comparison."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 
+from ulna.core.records import replace
 from ulna.graph.builder import Builder
 from ulna.graph.control_flow import If, While
 from ulna.graph.nodes import Layer, Tensor

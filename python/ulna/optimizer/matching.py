@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import TypeVar
 
+from ulna._native import made_by as made_by
 from ulna.core.dims import same
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
@@ -23,14 +23,6 @@ from ulna.layers import (
 from ulna.layers.numerics import Clamp
 from ulna.tensor import DataType
 
-D = TypeVar("D")
-
-
-def made_by(x: Tensor, kind: type[D]) -> tuple[D, list[Tensor]] | None:
-    """The descriptor and inputs of the producer, if it is of that kind."""
-    layer = x.producer
-    return (layer.descriptor, layer.inputs) if layer and type(layer.descriptor) is kind else None
-
 
 def convolution_of(x: Tensor) -> tuple[Convolution | DepthwiseConvolution, list[Tensor]] | None:
     dense = made_by(x, Convolution)
@@ -39,7 +31,7 @@ def convolution_of(x: Tensor) -> tuple[Convolution | DepthwiseConvolution, list[
 
 def is_float(x: Tensor) -> bool:
     """Only float32 is rearranged: float16 would overflow, and whoever asks for float64 wants its digits."""
-    return x.info.dtype == DataType.FLOAT32
+    return x.dtype == DataType.FLOAT32
 
 
 def is_close(a: float, b: float) -> bool:

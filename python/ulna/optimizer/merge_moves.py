@@ -1,8 +1,7 @@
 """Drops layers that change nothing, and merges neighbours that only move data."""
 
-from dataclasses import replace
-
 from ulna.core.dims import same
+from ulna.core.records import replace
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import (

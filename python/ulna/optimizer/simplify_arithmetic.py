@@ -1,11 +1,11 @@
 """Replaces float arithmetic that has a cheaper form, or does nothing."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from ulna.core.dims import same
+from ulna.core.records import replace
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import SMALL_CONSTANT, Layer, Tensor
 from ulna.layers import (

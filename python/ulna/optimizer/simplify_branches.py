@@ -1,8 +1,8 @@
 """Applies the passes to the networks inside If and While layers."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
+from ulna.core.records import replace
 from ulna.graph.builder import Builder
 from ulna.graph.control_flow import If, While
 from ulna.graph.network import Network

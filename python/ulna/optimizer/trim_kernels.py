@@ -1,8 +1,7 @@
 """Drops the taps of a kernel that only ever meet padding, as they do on images smaller than the kernel."""
 
-from dataclasses import replace
-
 from ulna.core.dims import is_open
+from ulna.core.records import replace
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Convolution, DepthwiseConvolution

@@ -29,7 +29,7 @@ class Tape:
         self._trace = trace
         self._registers: dict[Instruction, int] = {}
         self._written: dict[Polynomial | int, int] = {}
-        self._replacements: dict[object, Register | int] = {}
+        self._replacements: dict[Dim, Register | int] = {}
         for relation, polynomial in trace.guards:
             is_least = relation == "is_zero" and _LEAST_NEGATED in polynomial
             self._write(relation, self._above_least(polynomial) if is_least else self._polynomial(polynomial))
@@ -43,10 +43,10 @@ class Tape:
         return _native.replace_each(value, Dim, self._register) if self._trace.symbols else value
 
     def _register(self, dim: Dim) -> Register | int:
-        if (found := self._replacements.get(dim.key)) is None:
+        if (found := self._replacements.get(dim)) is None:
             size: Any = settled(dim)
-            found = Register(self._polynomial(size.polynomial)) if type(size) is Dim else size
-        return self._replacements.setdefault(dim.key, found)
+            found = self._replacements[dim] = Register(self._polynomial(size.polynomial)) if type(size) is Dim else size
+        return found
 
     def _write(self, operation: str, a: int, b: int = 0) -> int:
         return self._registers.setdefault((operation, a, b), len(self._registers))

@@ -2,9 +2,9 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
+from ulna.core.records import replace
 from ulna.formats.blocks import fewest_bits, held_as, held_in_panels
 from ulna.formats.onnx.graph import Graph, Node
 from ulna.graph.nodes import Tensor

@@ -26,10 +26,10 @@ class Node:
     #: Whether inputs may be other values than plain tensors, and whether they keep their Quantization.
     takes_any_value: bool
     takes_quantized: bool
+    #: Whether float16 inputs come as they are.
+    takes_halves: bool
     #: The inputs, and the names that the node's subgraphs take from around them.
     reads: tuple[str, ...]
-    #: Whether float16 inputs come as they are.
-    takes_halves: bool = True
     #: The inputs of a type that Ulna lacks, which were read into a wider one.
     widened: frozenset[str] = frozenset()
 

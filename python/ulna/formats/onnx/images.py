@@ -8,6 +8,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from ulna.core.dims import recalled
 from ulna.errors import InvalidArgumentError, ModelError
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Tensor
@@ -41,8 +42,12 @@ def channels_last(builder: Builder, x: Tensor) -> Tensor:
 
 def channels_first(builder: Builder, image: Tensor, info: TensorInfo | None = None) -> Tensor:
     """`info` is the result's, if that is at hand."""
-    turn = _to_first(image.rank)
-    return builder.add_unchecked(turn, [image], info or turn.infer([image.info])[0])
+    return builder.add_unchecked(_to_first(image.rank), (image,), info or _first_info(image.info))
+
+
+@recalled
+def _first_info(image: TensorInfo) -> TensorInfo:
+    return _to_first(image.rank).infer([image])[0]
 
 
 def add_in_any_order(builder: Builder, descriptor: Descriptor, *inputs: Tensor, **options: Any) -> Tensor:
@@ -57,7 +62,9 @@ def add_in_any_order(builder: Builder, descriptor: Descriptor, *inputs: Tensor, 
 
 
 def _images_behind(builder: Builder, descriptor: Descriptor, inputs: Sequence[Tensor]) -> list[Tensor] | None:
-    images = [*map(image_behind, inputs)]
+    images: list[Any] = [*map(image_behind, inputs)]
+    if len(images) == 1 and isinstance(descriptor, Pointwise):
+        return images if images[0] and not inputs[0].quantization else None
     if not any(images) or (isinstance(descriptor, Reduce) and not descriptor.keep_dims):
         return None
     rank, found = next(filter(None, images)).rank, []

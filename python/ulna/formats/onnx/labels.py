@@ -50,13 +50,19 @@ def declare_labels_as_indices(graph: GraphProto) -> dict[str, tuple[str, ...]]:
             np.arange(len(tensor.string_data), dtype=np.int64).tobytes(),
         )
     for node, given in classifiers:
-        given.name, given.type, given.ints = _NUMBER_LABELS[_kind(node)], given.INTS, tuple(range(len(given.strings)))
+        indices = tuple(range(len(given.strings)))
+        _exchange(node, given, AttributeProto(name=_NUMBER_LABELS[_kind(node)], type=given.INTS, ints=indices))
     for node in movers:
         if _kind(node) == "Cast" and (to := _attribute(node, "to")):
-            to.i = TensorProto.INT64
+            _exchange(node, to, AttributeProto(name="to", type=to.INT, i=TensorProto.INT64))
     for y in outputs:
         y.type.tensor_type.elem_type = TensorProto.INT64
     return {y.name: labels[y.name] for y in outputs}
+
+
+def _exchange(node: NodeProto, old: AttributeProto, new: AttributeProto) -> None:
+    """Other nodes may share the old one."""
+    node.attribute = tuple(new if attribute is old else attribute for attribute in node.attribute)
 
 
 def _lists_strings(tensor: TensorProto) -> bool:

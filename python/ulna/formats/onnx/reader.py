@@ -1,15 +1,14 @@
 """Turns protobuf messages into Graphs, and refuses all that is unsupported in one message."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
 
 from ulna.core import limits
-from ulna.core.records import frozen
+from ulna.core.records import frozen, replace
 from ulna.core.streams import Stream
 from ulna.errors import ModelError, UnsupportedError
 from ulna.formats.onnx import table
@@ -32,6 +31,7 @@ from ulna.formats.onnx.tensors import (
     WIDENED,
     element_type,
     external_bytes,
+    plain_constant,
     read_only,
     read_sparse_tensor,
     read_tensor,
@@ -49,6 +49,7 @@ _NUMBERS = {_A.INT: "i", _A.INTS: "ints", _A.FLOAT: "f", _A.FLOATS: "floats"}
 #: Where an attribute of each of these types has its value.
 _PLAIN_FIELDS = {**_NUMBERS, _A.STRING: "s", _A.STRINGS: "strings"}
 _NO_NAMES: frozenset[str] = frozenset()
+_NO_ARGUMENTS: Mapping[str, AttributeProto] = {}
 _PLACEHOLDER = read_only(np.zeros(()))
 
 
@@ -89,7 +90,7 @@ class _Context:
     """What a graph inherits from the model, or from the function call that it is in."""
 
     opsets: Mapping[str, int]
-    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    arguments: Mapping[str, AttributeProto] = _NO_ARGUMENTS
     prefix: str = ""
     depth: int = 0
     #: The function's inputs that the call leaves out.
@@ -114,7 +115,7 @@ class Reader:
         opsets = _opsets(self._model.opset_import) or {"": 1}
         if opsets.get("", 0) > table.NEWEST_OPSET:
             self.refuse(f"opset {opsets['']}", f"the newest known is {table.NEWEST_OPSET}")
-        self._storage.expect(sum(map(external_bytes, self._model.graph.initializer)))
+        self._storage.expect(sum([external_bytes(x) for x in self._model.graph.initializer if x.data_location]))
         graph = self._graph(self._model.graph, _Context(opsets))
         self._storage.end_reading()
         if self._refusals:
@@ -140,6 +141,8 @@ class Reader:
         return replace(graph, output_infos=tuple(map(_declared_info, proto.output)))
 
     def _initializer(self, proto: TensorProto) -> Tensor:
+        if constant := plain_constant(proto, proto.name, self._storage):
+            return constant
         if stored := stored_tensor(proto, self._storage):
             return stored.tensor(proto.name)
         return _as_constant(proto.name, self._tensor(proto.name, proto))
@@ -155,26 +158,34 @@ class Reader:
         if context.depth > limits.NESTING.value:
             raise limits.NESTING.exceeded("the nesting of subgraphs and functions")
         nodes, defined = [], [*inputs, *constants]
+        # Most nodes repeat an earlier one but for their names, and need no second check.
+        models: dict[tuple[Any, ...], Node] = {}
         for proto in protos:
             defined += proto.output
             name = context.prefix + (proto.name or "".join(proto.output[:1]))
+            form = proto.op_type, proto.domain, proto.attribute, len(proto.output), *map(bool, proto.input)
+            if (model := models.get(form)) and not (self._widened or self._refusals):
+                reads = proto.input[: len(model.inputs)]
+                nodes.append(replace(model, name=name, inputs=reads, outputs=proto.output, reads=reads))
+                continue
             try:
                 if proto.op_type == "Constant" and not _domain(proto):
-                    value = self._constant(proto, context)
-                    constants[proto.output[0]] = _as_constant(proto.output[0], value)
-                else:
-                    nodes.append(self._node(proto, name, context))
+                    constant = self._constant(proto, context)
+                    constants[constant.name] = constant
+                    continue
+                nodes.append(node := self._node(proto, name, context))
+                if not context.absent and _is_repeatable(node):
+                    models[form] = node
             except ModelError as error:
                 raise ModelError(f"{proto.op_type!r} node {name!r}: {error}") from None
         for name in self._widened.keys() & outputs:
             self.refuse(f"element type {self._widened[name]}", f"output {name!r}")
-        local = {""}
-        for name in filter(None, defined):
-            if name in local:
-                raise ModelError(f"tensor {name!r} is given a value twice")
-            local.add(name)
-        reads = dict.fromkeys(itertools.chain(*[node.reads for node in nodes], outputs))
-        captures = tuple(itertools.filterfalse(local.__contains__, reads))
+        local = {"", *defined}
+        if len(local) <= len(defined) - defined.count(""):
+            name = next(name for name, count in Counter(defined).items() if name and count > 1)
+            raise ModelError(f"tensor {name!r} is given a value twice")
+        used = dict.fromkeys(itertools.chain(*[node.reads for node in nodes], outputs))
+        captures = tuple(itertools.filterfalse(local.__contains__, used))
         return Graph(inputs, outputs, constants, _sorted(nodes), captures)
 
     def _tensor(self, name: str, proto: TensorProto | SparseTensorProto) -> Array:
@@ -188,17 +199,21 @@ class Reader:
             self.refuse(str(error), f"tensor {name!r}")
             return _PLACEHOLDER
 
-    def _constant(self, proto: NodeProto, context: _Context) -> Array:
+    def _constant(self, proto: NodeProto, context: _Context) -> Tensor:
         attributes = _attributes(proto, context)
         if len(attributes) != 1 or len(proto.output) != 1:
             raise ModelError("expected one value and one output")
         ((kind, attribute),), (name,) = attributes.items(), proto.output
+        value = _PLACEHOLDER
         if attribute.type in (attribute.TENSOR, attribute.SPARSE_TENSOR):
-            return self._tensor(name, attribute.sparse_tensor or attribute.t)
-        if kind in _CONSTANT_TYPES and attribute.type in _NUMBERS:
-            return read_only(np.array(self._value(attribute, context)).astype(_CONSTANT_TYPES[kind]))
-        self.refuse(f"Constant with attribute {kind!r}", f"tensor {name!r}")
-        return _PLACEHOLDER
+            if not attribute.sparse_tensor and (constant := plain_constant(attribute.t, name, self._storage)):
+                return constant
+            value = self._tensor(name, attribute.sparse_tensor or attribute.t)
+        elif kind in _CONSTANT_TYPES and attribute.type in _NUMBERS:
+            value = read_only(np.array(self._value(attribute, context)).astype(_CONSTANT_TYPES[kind]))
+        else:
+            self.refuse(f"Constant with attribute {kind!r}", f"tensor {name!r}")
+        return _as_constant(name, value)
 
     def _node(self, proto: NodeProto, name: str, context: _Context) -> Node:
         domain, attributes = _domain(proto), _attributes(proto, context)
@@ -214,7 +229,7 @@ class Reader:
         operator = find(op_type, opset)
         if operator is None and (function := self._functions.get((domain, proto.op_type, proto.overload))):
             body = self._function(function, inputs, attributes, replace(context, prefix=f"{name}/"))
-            return Node(name, op_type, opset, inputs, outputs, call_function, {"body": body}, True, True, inputs)
+            return Node(name, op_type, opset, inputs, outputs, call_function, {"body": body}, True, True, True, inputs)
         values, reads = {}, inputs
         for key, attribute in attributes.items():
             values[key] = self._value(attribute, context)
@@ -223,7 +238,7 @@ class Reader:
         if operator is None:
             version = f" of opset {opset}" if op_type in table.OPERATORS else ""
             self.refuse(f"operator {op_type!r}{version}", f"node {name!r}")
-            return Node(name, op_type, opset, inputs, outputs, call_function, {}, True, True, inputs)
+            return Node(name, op_type, opset, inputs, outputs, call_function, {}, True, True, True, inputs)
 
         try:
             operator.check_inputs(inputs)
@@ -236,7 +251,7 @@ class Reader:
             arguments["seed"] = replace(stream, number=next(self._stream_numbers))
         flags = operator.takes_any_value, operator.takes_quantized
         halves = operator.takes_halves or operator.takes_any_value
-        return Node(name, op_type, opset, inputs, outputs, operator.lower, arguments, *flags, reads, halves, widened)
+        return Node(name, op_type, opset, inputs, outputs, operator.lower, arguments, *flags, halves, reads, widened)
 
     def _function(
         self,
@@ -269,6 +284,11 @@ class Reader:
             case attribute.GRAPH:
                 return self._graph(attribute.g, replace(context, depth=context.depth + 1))
         return None
+
+
+def _is_repeatable(node: Node) -> bool:
+    """A subgraph, a function's body and a random stream are each one node's own."""
+    return len(node.outputs) == 1 and {Graph, Stream}.isdisjoint(map(type, node.attributes.values()))
 
 
 def _attributes(node: NodeProto, context: _Context) -> dict[str, AttributeProto]:

@@ -25,6 +25,7 @@ _DEFAULTS = {"int": 0, "float": 0.0, "str": "", **dict.fromkeys(_ARRAYS, b"")}
 class Field(NamedTuple):
     name: str
     #: i, f or d for a number, t for text, b for a view of the file's bytes, or m for a message of that class.
+    #: s is m, but small ones with the same bytes are one object, which must not be changed.
     type: str
     #: o for one value, r for a tuple of them, or a for an array.
     form: str
@@ -175,7 +176,8 @@ def _describe(kind: type[Message]) -> None:
         item = annotation.removeprefix("tuple[").removesuffix(", ...]").removesuffix(" | None")
         form = "a" if item in _ARRAYS else "r" if annotation.startswith("tuple") else "o"
         code = _ARRAYS.get(item) or _TYPES.get(item, "m")
-        fields[getattr(kind, name)] = field = Field(name, code, form, globals()[item] if code == "m" else None)
+        message = globals()[item] if code == "m" else None
+        fields[getattr(kind, name)] = field = Field(name, "s" if message is AttributeProto else code, form, message)
         is_message = annotation == item and field.message
         setattr(kind, name, () if form == "r" else field.message() if is_message else _DEFAULTS.get(annotation))
     kind.fields = tuple(map(fields.get, range(max(fields) + 1)))

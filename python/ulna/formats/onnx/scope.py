@@ -109,7 +109,7 @@ class Scope(Algebra):
             raise InvalidArgumentError(f"its graph takes {len(graph.inputs)} input(s), but is given {len(inputs)}")
         values = self.values
         values.update(zip(graph.inputs, inputs))
-        values.update((name, x.copy_constant()) for name, x in graph.constants.items())
+        values.update(zip(graph.constants, map(Tensor.copy_constant, graph.constants.values())))
         for index, node in enumerate(graph.nodes):
             self.node = node
             self.builder.context = node.name
@@ -134,6 +134,23 @@ class Scope(Algebra):
         inputs = [*map(self.values.__getitem__, node.inputs)]
         if self._answers:
             inputs = list(map(self.settled, inputs))
+        for x in inputs:
+            if type(x) is not Tensor or x.quantization or x.dtype is DataType.FLOAT16:
+                results = self._lower_converting(node, inputs)
+                break
+        else:
+            results = node.lower(self, *inputs, **node.attributes)
+        if not isinstance(results, tuple):
+            results = (results,)
+        if len(node.outputs) > len(results) and any(node.outputs[len(results) :]):
+            raise InvalidArgumentError(f"it has {len(node.outputs)} outputs, but gives {len(results)}")
+        for name, y in zip(node.outputs, results):
+            if name:
+                self.values[name] = y
+                if isinstance(y, Tensor) and y.name in ("", node.name):
+                    y.name = name
+
+    def _lower_converting(self, node: Node, inputs: list[Value]) -> Any:
         has_halves = False
         for index, x in enumerate(inputs):
             if isinstance(x, Tensor):
@@ -147,17 +164,9 @@ class Scope(Algebra):
             gives_halves = next(x.dtype for x in tensors_in(inputs) if x.dtype.kind == "f") == DataType.FLOAT16
             inputs = [self.halves.widened(x) if isinstance(x, Tensor) else x for x in inputs]
         results = node.lower(self, *inputs, **node.attributes)
-        if not isinstance(results, tuple):
-            results = (results,)
-        if gives_halves:
-            results = tuple(y and self.halves.narrowed(y) for y in results)
-        if any(node.outputs[len(results) :]):
-            raise InvalidArgumentError(f"it has {len(node.outputs)} outputs, but gives {len(results)}")
-        for name, y in zip(node.outputs, results):
-            if name:
-                self.values[name] = y
-                if isinstance(y, Tensor) and y.name in ("", node.name):
-                    y.name = name
+        if not gives_halves:
+            return results
+        return tuple(y and self.halves.narrowed(y) for y in (results if isinstance(results, tuple) else (results,)))
 
 
 def call_function(s: Scope, *inputs: Value, body: Graph) -> tuple[Value, ...]:

@@ -2,12 +2,12 @@
 
 import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from ulna.core import limits
 from ulna.core.files import OpenFile
 from ulna.core.forking import fork_safe_lock
+from ulna.core.records import replace
 from ulna.errors import Error, ModelError, StepsNeeded, UnsupportedError
 from ulna.formats.onnx.blocks import hold_in_panels
 from ulna.formats.onnx.labels import declare_labels_as_indices

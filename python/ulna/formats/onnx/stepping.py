@@ -6,14 +6,13 @@ body is traced once.
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ulna import _native
 from ulna.core import limits
-from ulna.core.records import NamedTuple
+from ulna.core.records import NamedTuple, replace
 from ulna.errors import InvalidArgumentError, StepsNeeded, require
 from ulna.formats.onnx.graph import Graph, Node
 from ulna.formats.onnx.operators.control_flow import branch, loop

@@ -5,11 +5,13 @@ import math
 import numpy as np
 
 from ulna.core import limits
+from ulna.core.dims import recalled
 from ulna.errors import ModelError, UnsupportedError
 from ulna.formats.onnx.schema import SparseTensorProto, TensorProto
 from ulna.formats.onnx.storage import Storage
 from ulna.formats.stored import LEAST_STORED_BYTES, Stored
-from ulna.tensor import Array, DataType, DType, TensorInfo
+from ulna.graph.nodes import Tensor
+from ulna.tensor import Array, DataType, DType, Shape, TensorInfo, plain_info
 
 _TYPES: dict[int, DType] = {
     1: DataType.FLOAT32,
@@ -79,6 +81,20 @@ def stored_tensor(proto: TensorProto, storage: Storage) -> Stored | None:
     return storage.left_in_file(proto, TensorInfo(shape, dtype))
 
 
+def plain_constant(proto: TensorProto, name: str, storage: Storage) -> Tensor | None:
+    """The commonest kind, whose elements lie as they are in a file that stays in memory. None for any other."""
+    raw, info = proto.raw_data, _plain_info(proto.dims, proto.data_type)
+    if raw is None or info is None or len(raw) != info.nbytes or proto.data_location or storage.lends_bytes:
+        return None
+    return Tensor(name, info, np.ndarray(info.shape, info.dtype, bytes(raw) if len(raw) <= _COPIED_BYTES else raw))
+
+
+@recalled
+def _plain_info(shape: Shape, code: int) -> TensorInfo | None:
+    is_plain = code in _TYPES and _TYPES[code] != DataType.BOOL and _is_possible(shape)
+    return plain_info(shape, _TYPES[code]) if is_plain else None
+
+
 def read_tensor(proto: TensorProto, storage: Storage) -> Array:
     """A read-only array, which is a view of its raw data if that is large."""
     shape, code = _shape(proto), proto.data_type
@@ -115,9 +131,12 @@ def read_only(array: Array) -> Array:
     return array
 
 
-def _shape(proto: TensorProto | SparseTensorProto) -> tuple[int, ...]:
-    shape = proto.dims
-    if len(shape) > limits.MAX_RANK or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >= 2**56:
+def _is_possible(shape: Shape) -> bool:
+    return len(shape) <= limits.MAX_RANK and min(shape, default=0) >= 0 and math.prod(filter(None, shape)) < 2**56
+
+
+def _shape(proto: TensorProto | SparseTensorProto) -> Shape:
+    if not _is_possible(shape := proto.dims):
         raise ModelError(f"a tensor has the impossible shape {list(shape)}")
     return shape
 

@@ -1,8 +1,7 @@
 """Layers that make a tensor from no input."""
 
-from dataclasses import replace
-
 from ulna.backends.cpu.rules import Choice, Expansion, Recipe, Site, accept_types, rule
+from ulna.core.records import replace
 from ulna.layers import Cast, Random
 from ulna.layers.sizes import Iota, Sizes
 from ulna.tensor import DataType

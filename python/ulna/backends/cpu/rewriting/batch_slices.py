@@ -1,12 +1,10 @@
 """Runs a large batch through the whole network a few items at a time, so that it needs no more cache than they do."""
 
-from dataclasses import replace
-
 from ulna import _native, layers
 from ulna.backends.cpu.rules import BACKEND_ID, Choice, Recipe, Site, rule
 from ulna.core import dims
 from ulna.core.machine import Target
-from ulna.core.records import frozen
+from ulna.core.records import frozen, replace
 from ulna.core.spans import Span
 from ulna.graph.builder import Builder
 from ulna.graph.network import Network

@@ -4,7 +4,6 @@ cpp/plans/locality.cpp chooses them from the links described here: when a plan i
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from ulna import _native
@@ -12,7 +11,7 @@ from ulna.backends.cpu.rewriting.editing import substitute
 from ulna.backends.cpu.rules import BACKEND_ID, Choice, Compiler, Recipe, Site, rule
 from ulna.backends.cpu.tuned.fused import Fused
 from ulna.core import dims
-from ulna.core.records import frozen
+from ulna.core.records import frozen, replace
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer
 from ulna.layers import Descriptor, Pooling, Resize

@@ -1,10 +1,9 @@
 """Applies a leaky ReLU as a convolution along one axis reads its input. Vocoders put one before each."""
 
-from dataclasses import replace
-
 from ulna.backends.cpu.rewriting.editing import own_layers, own_producer, substitute
 from ulna.backends.cpu.rules import Compiler, Recipe
 from ulna.backends.cpu.tuned.fused import FloatTail, Fused
+from ulna.core.records import replace
 from ulna.graph.builder import Builder
 from ulna.layers import Activation, ActivationFunction, Convolution, Descriptor, Reshape
 from ulna.tensor import DataType

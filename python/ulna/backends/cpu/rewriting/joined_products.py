@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from ulna.backends.cpu.rewriting.editing import own_layers, substitute
 from ulna.backends.cpu.rules import Choice, Recipe, Site, rule
-from ulna.core.records import frozen
+from ulna.core.records import frozen, replace
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer
 from ulna.layers import Descriptor

@@ -3,13 +3,12 @@
 Adding 128 to both the values and the zero point changes no result, since every formula uses their difference.
 """
 
-from dataclasses import replace
-
 from ulna.backends.cpu.rules import BACKEND_ID
 from ulna.backends.cpu.tuned.convolution import IntegerSums
 from ulna.backends.cpu.tuned.elementwise import with_type
 from ulna.backends.cpu.tuned.packing import isa_traits
 from ulna.core.context import LoadContext
+from ulna.core.records import replace
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import (

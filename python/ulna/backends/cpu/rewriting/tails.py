@@ -1,7 +1,5 @@
 """Computes activations and residual additions as part of the convolution before them."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ulna.backends.cpu.rewriting.editing import (
@@ -16,6 +14,7 @@ from ulna.backends.cpu.tuned.elementwise import is_table
 from ulna.backends.cpu.tuned.fused import FloatTail, Fused, IntegerTail
 from ulna.backends.cpu.tuned.reduction import ChannelAffine
 from ulna.core.dims import same
+from ulna.core.records import replace
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import (

@@ -3,11 +3,11 @@
 import functools
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 
 from ulna import layers
 from ulna.backends.cpu.rules import Choice, Expansion, Site, accept_if, rule
 from ulna.backends.cpu.tuned.elementwise import accept_float32
+from ulna.core.records import replace
 from ulna.core.spans import Span
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Tensor

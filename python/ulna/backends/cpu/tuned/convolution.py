@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,7 @@ from ulna.backends.cpu.tuned.packing import (
     panels,
 )
 from ulna.core import dims
-from ulna.core.records import frozen
+from ulna.core.records import frozen, replace
 from ulna.layers import Convolution, FullyConnected
 from ulna.layers.base import Infos
 from ulna.layers.numerics import centred, decode

@@ -1,7 +1,5 @@
 """Quantising an input by its own range, and the matrix product that follows."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ulna.backends.cpu.rules import Choice, Recipe, Site, rule
@@ -9,7 +7,7 @@ from ulna.backends.cpu.tuned.convolution import IntegerSums, gemm_recipe
 from ulna.backends.cpu.tuned.fused import Ending, FloatTail
 from ulna.backends.cpu.tuned.packing import isa_traits, padded
 from ulna.backends.cpu.tuned.weighted import accept_weighted
-from ulna.core.records import frozen
+from ulna.core.records import frozen, replace
 from ulna.layers import Descriptor, DynamicQuantize
 from ulna.layers.base import Infos
 from ulna.layers.numerics import centred

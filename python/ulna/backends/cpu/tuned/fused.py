@@ -1,14 +1,13 @@
 """A convolution together with the layers that are computed as part of it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ulna.backends.cpu.rules import Site
 from ulna.backends.cpu.tuned.elementwise import byte_table, quantized_binary, unary_function
-from ulna.core.records import frozen
+from ulna.core.records import frozen, replace
 from ulna.graph.nodes import Tensor
 from ulna.layers import NO_CLAMP, Activation, ActivationFunction, Descriptor, ElementwiseBinary
 from ulna.layers.base import Infos

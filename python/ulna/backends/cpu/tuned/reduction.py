@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ulna.backends.cpu.rules import Choice, Expansion, Recipe, Site, accept_if, accept_types, rule
 from ulna.backends.cpu.tuned.elementwise import accept_float32, with_type
@@ -10,7 +9,7 @@ from ulna.backends.cpu.tuned.integer_products import STORED_TYPES
 from ulna.backends.cpu.tuned.movement import row_axes
 from ulna.backends.cpu.tuned.pooling import accept_integer_sum, accept_real, real_type
 from ulna.core import dims
-from ulna.core.records import frozen
+from ulna.core.records import frozen, replace
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Tensor
 from ulna.layers import (

@@ -1,7 +1,5 @@
 """Chooses how each convolution and fully connected layer is computed."""
 
-from dataclasses import replace
-
 from ulna.backends.cpu.rules import Choice, Expansion, Site, accept_if, accept_types, rule
 from ulna.backends.cpu.tuned.convolution import IntegerSums, accept_window, constants_of, gemm_recipe
 from ulna.backends.cpu.tuned.depthwise import depthwise_recipe
@@ -10,6 +8,7 @@ from ulna.backends.cpu.tuned.fused import Ending, Fused
 from ulna.backends.cpu.tuned.integer_products import STORED_TYPES, accept_integer_types
 from ulna.backends.cpu.tuned.winograd import winograd_recipe
 from ulna.backends.cpu.tuned.winograd_line import winograd_line_recipe
+from ulna.core.records import replace
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Tensor
 from ulna.layers import (

@@ -1,7 +1,6 @@
 """From a layer to the kernels that compute it."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from ulna import layers
@@ -9,6 +8,7 @@ from ulna.backends.opencl.kernel import Declined, Kernel, KernelSite, Operand, a
 from ulna.backends.opencl.rules import elementwise, gathers, movement, plain, products, rows, windows
 from ulna.backends.opencl.rules.formulas import apply
 from ulna.backends.opencl.rules.fused import Fused
+from ulna.core.records import replace
 from ulna.layers.base import Movement
 from ulna.tensor import Shape
 

@@ -3,12 +3,12 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from ulna.backends.opencl.kernel import Kernel, KernelSite, Operand, Table, View, accept, accept_real, c_type, lanes_for
 from ulna.backends.opencl.rules.strides import Walk, strides_of
+from ulna.core.records import replace
 from ulna.layers import BroadcastTo, Concat, Descriptor, Fill, Pad, Resize, ResizeMethod, StridedSlice, Transpose
 from ulna.layers.movement import stored_value
 from ulna.layers.numerics import multiplier

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from ulna import layers
-from ulna.core.dims import maximum, minimum
+from ulna.core.dims import maximum, minimum, recalled
 from ulna.core.spans import Span
 from ulna.errors import InvalidArgumentError, require
 from ulna.formats.onnx.operators.windows import AutoPad, Layout, pairs, window_of
@@ -22,6 +22,17 @@ def kernel_of(x: Tensor, weights: Tensor, kernel_shape: Ints) -> Ints:
     return weights.shape[2:]
 
 
+@recalled
+def _descriptor(x: Ints, weights: Ints, window: Window, groups: int, exact: bool) -> layers.Descriptor:
+    if not all(window.output_size(x[2:])):
+        raise InvalidArgumentError(f"a window of {list(window.extents)} does not fit an image of {list(x[2:])}")
+    window = Layout.window(window)
+    geometry = window.strides, window.padding, window.dilations
+    if len(x) <= 4 and groups == x[1] > 1 and weights[1] == 1:
+        return layers.DepthwiseConvolution(*geometry)
+    return layers.Convolution(*geometry, groups=groups, exact=exact)
+
+
 def convolve(
     s: Scope,
     x: Tensor,
@@ -32,18 +43,12 @@ def convolve(
     exact: bool = False,
     **output: Any,
 ) -> Tensor:
-    if not all(window.output_size(x.shape[2:])):
-        raise InvalidArgumentError(f"a window of {list(window.extents)} does not fit an image of {list(x.shape[2:])}")
-    layout = Layout(s, x.rank - 2)
-    window = layout.window(window)
-    geometry = window.strides, window.padding, window.dilations
-    descriptor: layers.Descriptor
-    if x.rank <= 4 and groups == x.shape[1] > 1 and weights.shape[1] == 1:
-        descriptor = layers.DepthwiseConvolution(*geometry)
-        weights = s.layer(_OUTPUTS_LAST, s.unsqueeze(weights, 2) if x.rank == 3 else weights)
+    layout, descriptor = Layout(s, x.rank - 2), _descriptor(x.shape, weights.shape, window, groups, exact)
+    if type(descriptor) is layers.DepthwiseConvolution:
+        weights = s.builder.add(_OUTPUTS_LAST, s.unsqueeze(weights, 2) if x.rank == 3 else weights)
     else:
-        descriptor, weights = layers.Convolution(*geometry, groups=groups, exact=exact), layout.enter(weights)
-    return layout.leave(s.layer(descriptor, layout.enter(x), weights, *([bias] if bias else []), **output))
+        weights = layout.enter(weights)
+    return layout.leave(s.builder.add(descriptor, layout.enter(x), weights, *([bias] if bias else []), **output))
 
 
 @operator("Conv")

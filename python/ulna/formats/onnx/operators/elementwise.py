@@ -10,6 +10,7 @@ from ulna.formats.onnx.scope import Scope
 from ulna.formats.onnx.table import operator
 from ulna.graph.nodes import Tensor
 from ulna.layers import BinaryOperation
+from ulna.layers.elementwise import unclamped
 from ulna.tensor import DataType, DType
 
 _B = BinaryOperation
@@ -43,7 +44,7 @@ def activation(s: Scope, x: Tensor) -> Tensor:
 
 @operator(*_BINARY)
 def binary(s: Scope, a: Tensor, b: Tensor) -> Tensor:
-    y = s.layer(layers.ElementwiseBinary(_BINARY[s.node.op_type]), a, b)
+    y = s.layer(unclamped(_BINARY[s.node.op_type]), a, b)
     return s.tried(y) if s.node.op_type == "Div" and y.dtype.kind != "f" else y
 
 

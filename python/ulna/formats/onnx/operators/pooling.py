@@ -1,13 +1,13 @@
 """Pooling."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ulna import layers
 from ulna.core.limits import check_table
+from ulna.core.records import replace
 from ulna.core.spans import Span
 from ulna.errors import require
 from ulna.formats.onnx.operators.reduction import norm

@@ -22,6 +22,7 @@ def pairs(pads: Ints, rank: int) -> Padding:
     return tuple(zip(pads[:rank], pads[rank:])) or ((0, 0),) * rank
 
 
+@recalled
 def window_of(image: Ints, kernel: Ints, strides: Ints, pads: Ints, dilations: Ints, auto_pad: AutoPad) -> Window:
     if not image or len(image) != len(kernel):
         raise InvalidArgumentError(f"a kernel of {list(kernel)} does not fit an image of {list(image)}")
@@ -51,7 +52,8 @@ class Layout:
     def padding(self, padding: Padding) -> Padding:
         return ((0, 0), *padding) if self.spatial_rank == 1 else padding
 
-    def window(self, window: Window) -> Window:
-        if self.spatial_rank != 1:
+    @staticmethod
+    def window(window: Window) -> Window:
+        if len(window.kernel) != 1:
             return window
-        return Window((1, *window.kernel), (1, *window.strides), self.padding(window.padding), (1, *window.dilations))
+        return Window((1, *window.kernel), (1, *window.strides), ((0, 0), *window.padding), (1, *window.dilations))
