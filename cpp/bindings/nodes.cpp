@@ -114,6 +114,16 @@ py::object made_by(const Call& call) {
   return owned(PyTuple_Pack(2, as_layer(producer).descriptor, as_layer(producer).inputs));
 }
 
+py::object producer_kinds(const Call& call) {
+  const py::object kinds = owned(PyFrozenSet_New(nullptr));
+  for (PyObject* const x : items_in(as_layer(call.exactly<1>()[0].ptr()).inputs)) {
+    PyObject* const producer = as_tensor(x).producer;
+    if (producer != Py_None && PySet_Add(kinds.ptr(), py::type::handle_of(as_layer(producer).descriptor).ptr()))
+      return {};
+  }
+  return kinds;
+}
+
 py::object info_identities(const Call& call) {
   const auto [tensors] = call.exactly<1>();
   if (!PyTuple_Check(tensors.ptr())) throw py::type_error("expected a tuple");
@@ -214,6 +224,7 @@ void bind_nodes(py::module_& module) {
                                  {{Py_tp_init, (void*)init_layer}, {Py_tp_getset, of_layers}});
   module.attr("link") = make_function(link_layer);
   module.attr("made_by") = make_function(made_by);
+  module.attr("producer_kinds") = make_function(producer_kinds);
   module.attr("info_identities") = make_function(info_identities);
   module.attr("move_uses") = make_function(move_uses);
   module.attr("unlink_unused") = make_function(unlink_unused);

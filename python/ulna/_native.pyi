@@ -121,6 +121,9 @@ def link(layer: Layer) -> None:
 def made_by(x: Tensor, kind: type[_T]) -> tuple[_T, list[Tensor]] | None:
     """The descriptor and inputs of the producer, if it is of exactly that kind."""
 
+def producer_kinds(layer: Layer) -> frozenset[type]:
+    """The types of the descriptors that compute its inputs."""
+
 def move_uses(old: Tensor, new: Tensor) -> None:
     """Makes the consumers of `old` read `new` instead."""
 

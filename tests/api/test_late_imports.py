@@ -3,12 +3,12 @@
 import importlib
 import pkgutil
 
-from ulna.backends.cpu import rule_table
+from ulna.backends.cpu import general, rule_table, tuned
 from ulna.formats.onnx import operators, table
 
 
 def test_every_rule_is_found_from_its_kind_of_layer():
-    for module in rule_table._MODULES:
+    for module in (x.name for y in (tuned, general) for x in pkgutil.iter_modules(y.__path__, f"{y.__name__}.")):
         for kind, rules in rule_table._by_kind(module).items():
             assert set(map(id, rules)) <= set(map(id, rule_table.rules_for(kind))), f"{kind} in {module}"
 

@@ -32,6 +32,6 @@ def test_big_cores(tmp_path, capacities, allowed, big):
 def test_little_cores_get_no_thread_by_default(monkeypatch):
     monkeypatch.setattr(machine, "usable_cores", lambda: 6)
     monkeypatch.setattr(machine, "cgroup_quota", lambda root: math.inf)
-    monkeypatch.setattr(machine, "big_cores", lambda root, cpus: 2)
+    monkeypatch.setattr(machine, "_big_cores_here", lambda cpus: 2)
     monkeypatch.setattr(machine.system, "performance_cores", lambda: 2)
     assert machine.default_threads() == 2

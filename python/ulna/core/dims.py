@@ -8,7 +8,7 @@ nothing of Dims is right, and what it makes is only less general. Constant resul
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -60,8 +60,6 @@ class Atom(NamedTuple):
     operation: str
     #: For a symbol, its place among the values of a run, and its name.
     operands: tuple[Any, Any]
-    example: int
-    nominal: int
     symbols: frozenset[str]
 
 
@@ -74,7 +72,10 @@ class Trace:
         #: By name, each with the layer that first needed its value, or "" if none has.
         self.symbols: dict[str, str] = {}
         self.is_sealed = False
+        # Each atom's.
         self._ranges: list[Bounds] = []
+        self._examples: list[int] = []
+        self._nominals: list[int] = []
         self._dims: dict[Polynomial, Dim] = {}
         self._atom_numbers: dict[tuple[Any, ...], int] = {}
         #: What `recalled` functions have given for its Dims.
@@ -97,7 +98,7 @@ class Trace:
         """Stands for one of a run's values. One that is not positive, or too large for a size, stays plain."""
         if not 1 <= example <= LARGEST_SIZE:
             return self.fix(place, example)
-        number = self._new_atom(Atom("symbol", (place, name), example, _NOMINAL_SIZE, frozenset([name])))
+        number = self._new_atom(Atom("symbol", (place, name), frozenset([name])), example, _NOMINAL_SIZE)
         self._ranges[number] = 1, LARGEST_SIZE
         self.symbols[name] = ""
         self.guards.append(("is_not_negative", polynomials.linear(number, 1, -1)))
@@ -106,7 +107,7 @@ class Trace:
 
     def fix(self, place: int, value: int) -> int:
         """Guards that one of a run's values is `value`."""
-        number = self._new_atom(Atom("symbol", (place, ""), value, 0, frozenset()))
+        number = self._new_atom(Atom("symbol", (place, ""), frozenset()), value, 0)
         self.guards.append(("is_zero", polynomials.linear(number, 1, -value)))
         return value
 
@@ -117,8 +118,8 @@ class Trace:
     def dim(self, polynomial: Polynomial) -> Any:
         if self._substitutions:
             polynomial = polynomials.substitute(polynomial, self._substitutions)
-        if (value := polynomials.constant_value(polynomial)) is not None:
-            return value
+        if not polynomial or not polynomial[-1][0]:
+            return polynomials.constant_value(polynomial)
         if (dim := self._dims.get(polynomial)) is None:
             dim = self._dims[polynomial] = Dim(self, polynomial, len(self._dims))
         dim.substitutions = len(self._substitutions)
@@ -147,8 +148,8 @@ class Trace:
         if self._facts and low < high:
             factor, core, offset = polynomials.split(polynomial)
             if fact := self._facts.get(core):
-                ends = sorted(factor * end + offset for end in fact)
-                return max(low, ends[0]), min(high, ends[1])
+                first, last = fact if factor > 0 else fact[::-1]
+                return max(low, factor * first + offset), min(high, factor * last + offset)
         return low, high
 
     def _atom_bounds(self, atom: Atom) -> Bounds:
@@ -161,7 +162,9 @@ class Trace:
         corners = [_OPERATIONS[atom.operation](a, b) for a in first for b in second]
         return min(corners), max(corners)
 
-    def _new_atom(self, atom: Atom) -> int:
+    def _new_atom(self, atom: Atom, example: int, nominal: int) -> int:
+        self._examples.append(example)
+        self._nominals.append(nominal)
         self._ranges.append(self._atom_bounds(atom))
         self.atoms.append(atom)
         return len(self.atoms) - 1
@@ -169,25 +172,19 @@ class Trace:
     def _opaque(self, operation: str, a: Polynomial, b: Any) -> Polynomial:
         if (number := self._atom_numbers.get((operation, a, b))) is None:
             example, nominal = (
-                _OPERATIONS[operation](*(self.value(x, field) if type(x) is tuple else x for x in (a, b)))
-                for field in ("example", "nominal")
+                _OPERATIONS[operation](
+                    polynomials.value(a, at), b if operation == "scale" else polynomials.value(b, at)
+                )
+                for at in (self._examples, self._nominals)
             )
-            symbols = self._symbols(a) | self._symbols(b if type(b) is tuple else ())
-            number = self._new_atom(Atom(operation, (a, b), example, nominal, symbols))
+            symbols = self._symbols(a if operation == "scale" else a + b)
+            number = self._new_atom(Atom(operation, (a, b), symbols), example, nominal)
             self._atom_numbers[operation, a, b] = number
         low, high = self._ranges[number]
         return polynomials.constant(low) if low == high else polynomials.linear(number)
 
-    def value(self, polynomial: Polynomial, field: str) -> int:
-        total = 0
-        for atoms, term in polynomial:
-            for atom in atoms:
-                term *= getattr(self.atoms[atom], field)
-            total += term
-        return total
-
     def _symbols(self, polynomial: Polynomial) -> frozenset[str]:
-        return frozenset().union(*(self.atoms[atom].symbols for atoms, _ in polynomial for atom in atoms))
+        return frozenset().union(*[self.atoms[atom].symbols for atoms, _ in polynomial for atom in atoms])
 
     def _learn(self, polynomial: Polynomial, low: int, high: int) -> None:
         """That its value lies within these bounds."""
@@ -222,7 +219,7 @@ class Trace:
         low, high = self.bounds(excess)
         if low >= 0 or high < 0:
             return low >= 0
-        holds = self.value(excess, "example") >= 0
+        holds = polynomials.value(excess, self._examples) >= 0
         self._guard("is_not_negative", excess if holds else polynomials.add(polynomials.constant(-1), excess, -1))
         self._learn(excess, *((0, high) if holds else (low, -1)))
         return holds
@@ -236,7 +233,7 @@ class Trace:
         simplest = polynomials.add(core, polynomials.constant(offset // factor))
         if offset % factor or simplest in self._not_zero:
             return False
-        if self.value(difference, "example"):
+        if polynomials.value(difference, self._examples):
             self._guard("is_not_zero", simplest)
             self._not_zero.add(simplest)
             if 0 in (low, high):
@@ -363,7 +360,7 @@ def _comparison(plain: Callable[[Any, Any], Any], least: Callable[[Any], Any], h
 class Dim(_native.OpenSize):
     """Not a subclass of int, whose value `range` and NumPy would read unseen. Whatever needs that value pins it."""
 
-    __slots__ = ("nominal", "polynomial", "substitutions", "trace")
+    __slots__ = ("polynomial", "substitutions", "trace")
     __array_priority__ = 1
 
     def __init__(self, trace: Trace, polynomial: Polynomial, number: int) -> None:
@@ -373,7 +370,7 @@ class Dim(_native.OpenSize):
         self.results = trace.results
         #: How many its trace had made when it was last found to be as simple as it can be.
         self.substitutions = 0
-        self.example, self.nominal = trace.value(polynomial, "example"), trace.value(polynomial, "nominal")
+        self.example = polynomials.value(polynomial, trace._examples)
 
     def __index__(self) -> int:
         return self.trace.pin(self)
@@ -476,7 +473,7 @@ def symbols_in(value: Any) -> frozenset[str]:
 def nominal(size: Any) -> int:
     """Its value if every symbol were a middling size, for ranking choices that are all correct."""
     simplest: Any = size if type(size) is int else settled(size)
-    return simplest.nominal if type(simplest) is Dim else simplest
+    return polynomials.value(simplest.polynomial, simplest.trace._nominals) if type(simplest) is Dim else simplest
 
 
 def unguarded(compute: Callable[[], T]) -> T | None:
@@ -507,6 +504,15 @@ def _either(symbolic: Callable[..., Any], plain: Callable[[int, int], int]) -> C
 
 #: These record no guard. The arguments of `gcd` are positive.
 minimum, maximum, gcd = _either(Trace._minimum, min), _either(Trace._maximum, max), _either(Trace._gcd, math.gcd)
+
+
+def total(counts: Mapping[Any, int]) -> int:
+    """The sum of each size times its count, with no Dim for each partial sum."""
+    found: Polynomial = ()
+    for size, count in counts.items():
+        found = polynomials.add(found, _polynomial(size), count)
+    traces = [size.trace for size in counts if type(size) is Dim]
+    return settled(traces[0].dim(found)) if traces else polynomials.value(found, ())
 
 
 @recalled

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
 import sys
@@ -82,10 +83,16 @@ def usable_cores() -> int:
 def default_threads() -> int:
     """The big cores that affinity and the cgroup quota allow, at most 8."""
     if sys.platform == "linux":
-        most = min(big_cores("/", os.sched_getaffinity(0)), cgroup_quota("/"))
+        most = min(_big_cores_here(frozenset(os.sched_getaffinity(0))), cgroup_quota("/"))
     else:
         most = system.performance_cores()
     return max(1, int(min(usable_cores(), most, _MOST_DEFAULT_THREADS)))
+
+
+@functools.cache
+def _big_cores_here(cpus: frozenset[int]) -> float:
+    """It takes a file for each core, and unlike a quota it does not change."""
+    return big_cores("/", cpus)
 
 
 def big_cores(root: _Folder, cpus: Iterable[int]) -> float:

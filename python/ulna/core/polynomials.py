@@ -30,6 +30,10 @@ def add(a: Polynomial, b: Polynomial, times: int = 1) -> Polynomial:
     """a + times * b"""
     if not b:
         return a
+    if not b[-1][0]:  # most sums are with a constant
+        offset, rest = (a[0][1], a[1:]) if a and not a[0][0] else (0, a)
+        offset += times * b[0][1]
+        return (((), offset), *rest) if offset else rest
     terms = dict(a)
     for variables, coefficient in b:
         terms[variables] = terms.get(variables, 0) + times * coefficient
@@ -37,6 +41,11 @@ def add(a: Polynomial, b: Polynomial, times: int = 1) -> Polynomial:
 
 
 def multiply(a: Polynomial, b: Polynomial) -> Polynomial:
+    if not a or not b:
+        return ()
+    if not (a[-1][0] and b[-1][0]):  # and most products are with one
+        factor, other = (b[0][1], a) if a[-1][0] else (a[0][1], b)
+        return tuple([(variables, factor * c) for variables, c in other])
     terms: dict[tuple[int, ...], int] = {}
     for ours, first in a:
         for theirs, second in b:
@@ -92,6 +101,15 @@ def substitute(a: Polynomial, values: Mapping[int, Polynomial]) -> Polynomial:
             term = multiply(term, substitute(values[variable], values) if variable in values else linear(variable))
         result = add(result, term)
     return result
+
+
+def value(a: Polynomial, values: Sequence[int]) -> int:
+    total = 0
+    for variables, term in a:
+        for variable in variables:
+            term *= values[variable]
+        total += term
+    return total
 
 
 def bounds(a: Polynomial, ranges: Sequence[Bounds]) -> Bounds:

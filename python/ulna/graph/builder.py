@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ulna._native import info_identities, move_uses, unlink_unused
+from ulna._native import info_identities, link, move_uses, unlink_unused
 from ulna.core import dims, limits
 from ulna.core.spans import Span
 from ulna.errors import InvalidArgumentError
@@ -159,7 +159,8 @@ class Builder(Network):
 
     def _connect(self, layer: Layer) -> None:
         if not layer.inputs or layer.inputs[0].producer or not _is_constant(layer):
-            Network._connect(self, layer)
+            self._layer_count += 1
+            link(layer)
             return
         self._folds.append(layer)
         if max(map(_size_of, layer.inputs + layer.outputs)) <= SMALL_CONSTANT:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,12 @@ from ulna.layers import Descriptor
 from ulna.tensor import Array, Quantization, TensorInfo, plain_info
 
 
-@dataclass
 class Variable:
     """State that carries from run to run. A run reads `current`, and leaves `next` for the run after it."""
 
-    current: Tensor
-    initial: Array
-    next: Tensor | None = None
+    def __init__(self, current: Tensor, initial: Array) -> None:
+        self.current, self.initial = current, initial
+        self.next: Tensor | None = None
 
 
 class Network:

@@ -18,8 +18,13 @@ def moved_bytes(layer: Layer) -> tuple[int, tuple[int, ...]]:
     written = [y.info.nbytes for y in layer.outputs]
     if layer.descriptor.kind in _SELECTING:
         return 0, (*written, *written)
-    read = [x.info.nbytes for x in layer.inputs if not x.is_constant]
-    return sum(x.info.nbytes for x in layer.inputs if x.is_constant), (*read, *written)
+    constant, read = 0, []
+    for x in layer.inputs:
+        if x.is_constant:
+            constant += x.info.nbytes
+        else:
+            read.append(x.info.nbytes)
+    return constant, (*read, *written)
 
 
 def multiply_adds(layer: Layer) -> int:

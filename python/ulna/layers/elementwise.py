@@ -98,7 +98,7 @@ class ElementwiseBinary(Descriptor):
 
     @property
     def kind(self) -> str:
-        return self.operation.value
+        return self.operation._value_
 
     def infer(self, inputs: Infos) -> list[TensorInfo]:
         a, b = inputs

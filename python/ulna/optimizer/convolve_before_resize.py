@@ -35,7 +35,7 @@ def _enlarge(network: Builder, resize: Resize, x: Tensor) -> Tensor:
     return network.add(replace(resize, shape=(*resize.shape[:-1], x.shape[-1])), x)
 
 
-@rewrite(Convolution, rounds=True)
+@rewrite(Convolution, after=(Resize,), rounds=True)
 def convolve_before_resize(network: Builder, layer: Layer, convolution: Convolution) -> Tensor | None:
     (x, weights, *bias), y = layer.inputs, layer.output
     if convolution.groups != 1 or not made_by(x, Resize) or not _is_pointwise(layer, convolution):
@@ -52,7 +52,7 @@ def convolve_before_resize(network: Builder, layer: Layer, convolution: Convolut
     return clamped(network, _enlarge(network, resize, convolved), convolution.clamp if interpolates else NO_CLAMP)
 
 
-@rewrite(Convolution, rounds=True)
+@rewrite(Convolution, after=(Concat,), rounds=True)
 def convolve_part_before_resize(network: Builder, layer: Layer, convolution: Convolution) -> Tensor | None:
     """A convolution of joined channels is the sum of a convolution of each part."""
     x, weights, *bias = layer.inputs

@@ -8,7 +8,7 @@ from ulna.optimizer.matching import made_by
 from ulna.optimizer.rewrites import rewrite
 
 
-@rewrite(Pointwise, Quantize, Dequantize)
+@rewrite(Pointwise, Quantize, Dequantize, after=(Reshape,))
 def delay_reshapes(network: Builder, layer: Layer, descriptor: Descriptor) -> Tensor | None:
     (x,), y = layer.inputs, layer.output
     if not (reshape := made_by(x, Reshape)) or not network.sole_consumer(x) or not reshape[1][0].producer:

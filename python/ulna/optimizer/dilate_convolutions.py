@@ -11,7 +11,7 @@ from ulna.optimizer.matching import convolution_of, made_by
 from ulna.optimizer.rewrites import rewrite
 
 
-@rewrite(Transpose)
+@rewrite(Transpose, after=(Reshape,))
 def dilate_convolutions(network: Builder, layer: Layer, to_space: Transpose) -> Tensor | None:
     """Space is [batch, rows, block, columns, block, channels], and batches are [*blocks, batch, *image, channels]."""
     (batches,), y = layer.inputs, layer.output

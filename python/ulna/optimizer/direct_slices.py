@@ -9,13 +9,15 @@ from ulna.core import dims
 from ulna.core.spans import Span
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
-from ulna.layers import Concat, Gather, Reshape, StridedSlice, Transpose
+from ulna.layers import Concat, Descriptor, Gather, Reshape, StridedSlice, Transpose
 from ulna.optimizer.matching import made_by
 from ulna.optimizer.rewrites import rewrite
 from ulna.tensor import Shape
 
 #: The length and the stride, in elements, of each axis of a view.
 Axes: TypeAlias = list[tuple[int, int]]
+#: A layer's descriptor, and the shapes of its input and output.
+_Move: TypeAlias = tuple[Descriptor, Shape, Shape]
 
 # A channel split takes three layers; the bound keeps the pass linear.
 _LONGEST_CHAIN = 4
@@ -41,7 +43,6 @@ def slice_instead(network: Builder, layer: Layer, gather: Gather) -> Tensor | No
 @rewrite(StridedSlice)
 def slice_from_source(network: Builder, layer: Layer, descriptor: StridedSlice) -> Tensor | None:
     (x,), y = layer.inputs, layer.output
-    ranges = descriptor.resolve(x.shape)[0]
     if not y.info.size:
         return None
     chain = [layer]
@@ -49,21 +50,24 @@ def slice_from_source(network: Builder, layer: Layer, descriptor: StridedSlice) 
         if not isinstance(move.descriptor, Reshape | Transpose | StridedSlice):
             break
         chain.insert(0, move)
-    for start in range(len(chain) - 1):
-        # Skipping reshapes alone saves nothing.
-        if not all(isinstance(move.descriptor, Reshape) for move in chain[start:-1]):
-            source = chain[start].inputs[0]
-            if direct := dims.unguarded(functools.partial(_direct, chain[start:])):
-                return network.reshape(network.slice(source, dict(enumerate(direct))), y.shape)
-    if dims.same(y.shape, tuple(span.count for span in ranges)) and not dims.same(
-        ranges, tuple(map(Span.whole, x.shape))
-    ):
+    moves = tuple([(move.descriptor, move.inputs[0].shape, move.output.shape) for move in chain])
+    if found := _earliest_source(moves):
+        start, direct = found
+        return network.reshape(network.slice(chain[start].inputs[0], dict(enumerate(direct))), y.shape)
+    if _is_plain(descriptor, x.shape, y.shape):
         return None
     # Axes come and go only in reshapes, so that other passes meet one kind of slice.
-    return network.reshape(network.slice(x, dict(enumerate(ranges))), y.shape)
+    return network.reshape(network.slice(x, dict(enumerate(descriptor.resolve(x.shape)[0]))), y.shape)
 
 
-@rewrite(StridedSlice)
+@dims.recalled
+def _is_plain(descriptor: StridedSlice, x: Shape, y: Shape) -> bool:
+    """Whether it leaves some elements out, and keeps every axis."""
+    ranges = descriptor.resolve(x)[0]
+    return dims.same(y, tuple(span.count for span in ranges)) and not dims.same(ranges, tuple(map(Span.whole, x)))
+
+
+@rewrite(StridedSlice, after=(Concat,))
 def slice_from_part(network: Builder, layer: Layer, descriptor: StridedSlice) -> Tensor | None:
     """For a slice of a concatenation that stays within one of the parts."""
     (x,) = layer.inputs
@@ -81,24 +85,35 @@ def slice_from_part(network: Builder, layer: Layer, descriptor: StridedSlice) ->
     return None
 
 
-def _direct(chain: Sequence[Layer]) -> list[Span] | None:
+@dims.recalled
+def _earliest_source(chain: Sequence[_Move]) -> tuple[int, list[Span]] | None:
+    """The first move of whose input the chain's result is a slice, and that slice."""
+    for start in range(len(chain) - 1):
+        # Skipping reshapes alone saves nothing.
+        saves = not all(isinstance(move, Reshape) for move, _, _ in chain[start:-1])
+        if saves and (direct := dims.unguarded(functools.partial(_direct, chain[start:]))):
+            return start, direct
+    return None
+
+
+def _direct(chain: Sequence[_Move]) -> list[Span] | None:
     view = _view(chain)
-    return view and _as_ranges(*view, chain[0].inputs[0].shape)
+    return view and _as_ranges(*view, chain[0][1])
 
 
-def _view(chain: Sequence[Layer]) -> tuple[Axes, int] | None:
+def _view(chain: Sequence[_Move]) -> tuple[Axes, int] | None:
     """The chain's result as a view of its input, with the offset of the first element."""
-    shape = chain[0].inputs[0].shape
+    shape = chain[0][1]
     axes, offset = [(size, math.prod(shape[axis + 1 :])) for axis, size in enumerate(shape)], 0
-    for move in chain:
-        if isinstance(move.descriptor, Transpose):
-            axes = [axes[axis] for axis in move.descriptor.permutation]
+    for move, before, after in chain:
+        if isinstance(move, Transpose):
+            axes = [axes[axis] for axis in move.permutation]
             continue
-        if isinstance(move.descriptor, StridedSlice):
-            ranges = move.descriptor.resolve(move.inputs[0].shape)[0]
+        if isinstance(move, StridedSlice):
+            ranges = move.resolve(before)[0]
             offset += sum(indices.start * stride for indices, (_, stride) in zip(ranges, axes))
             axes = [(indices.count, indices.step * stride) for indices, (_, stride) in zip(ranges, axes)]
-        if (reshaped := _reshaped(axes, move.output.shape)) is None:
+        if (reshaped := _reshaped(axes, after)) is None:
             return None
         axes = reshaped
     return axes, offset

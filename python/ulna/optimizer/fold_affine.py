@@ -16,6 +16,7 @@ from ulna.layers import (
     FullyConnected,
     Reduce,
     ReduceOperation,
+    Reshape,
 )
 from ulna.layers.weighted import Sliding, Weighted
 from ulna.optimizer.matching import (
@@ -25,7 +26,6 @@ from ulna.optimizer.matching import (
     either_way,
     is_float,
     is_per_channel,
-    made_by,
     operands,
     remake,
     scalar_value,
@@ -67,7 +67,7 @@ def _shifted(network: Builder, inputs: list[Tensor], offsets: Tensor, channels: 
     return [*inputs, offsets if offsets.shape == (channels,) else network.add(BroadcastTo((channels,)), offsets)]
 
 
-@rewrite(_B.ADD, _B.SUB, _B.MUL, _B.DIV, rounds=True)
+@rewrite(_B.ADD, _B.SUB, _B.MUL, _B.DIV, after=(Weighted, Reshape), rounds=True)
 def fold_into_producer(network: Builder, layer: Layer, binary: ElementwiseBinary) -> Tensor | None:
     operation, subtracted = binary.operation, layer.inputs[0].is_constant and binary.operation is _B.SUB
     x, constant = layer.inputs[::-1] if layer.inputs[0].is_constant and operation is not _B.DIV else layer.inputs
@@ -99,7 +99,7 @@ def fold_into_producer(network: Builder, layer: Layer, binary: ElementwiseBinary
     return clamped(network, network.reshape(amend(network, producer, weighted, inputs), x.shape), binary.clamp)
 
 
-@rewrite(_B.ADD, rounds=True)
+@rewrite(_B.ADD, after=(ElementwiseBinary,), rounds=True)
 def fold_past_addition(network: Builder, layer: Layer, binary: ElementwiseBinary) -> Tensor | None:
     """(product + y) + bias, as in a recurrent cell, becomes (product + bias) + y."""
     for total, constant in either_way(layer.inputs):
@@ -114,7 +114,7 @@ def fold_past_addition(network: Builder, layer: Layer, binary: ElementwiseBinary
     return None
 
 
-@rewrite(Activation, rounds=True)
+@rewrite(Activation, after=(Weighted, Reshape), rounds=True)
 def fold_linear_activation(network: Builder, layer: Layer, activation: Activation) -> Tensor | None:
     """A hard sigmoid is a line and a clamp, both of which the producer can do."""
     (x,) = layer.inputs
@@ -130,11 +130,11 @@ def fold_linear_activation(network: Builder, layer: Layer, activation: Activatio
     return clamped(network, y, NO_CLAMP if activation.function is ActivationFunction.LINEAR else (0.0, 1.0))
 
 
-@rewrite(Convolution, DepthwiseConvolution, FullyConnected, rounds=True)
+@rewrite(Convolution, DepthwiseConvolution, FullyConnected, after=(ElementwiseBinary,), rounds=True)
 def fold_into_consumer(network: Builder, layer: Layer, weighted: Weighted) -> Tensor | None:
     """Factors and divisors, which leave the padding as it is."""
     scaled, weights, *bias = layer.inputs
-    if not made_by(scaled, ElementwiseBinary) or not (is_float(weights) and weights.is_constant and is_float(scaled)):
+    if not (is_float(weights) and weights.is_constant and is_float(scaled)):
         return None
     division = either_way(operands(scaled, _B.DIV))[:1]
     for x, factors in division or either_way(operands(scaled, _B.MUL)):
@@ -147,7 +147,7 @@ def fold_into_consumer(network: Builder, layer: Layer, weighted: Weighted) -> Te
     return None
 
 
-@rewrite(Convolution, DepthwiseConvolution, rounds=True)
+@rewrite(Convolution, DepthwiseConvolution, after=(ElementwiseBinary,), rounds=True)
 def fold_offset_into_consumer(network: Builder, layer: Layer, convolution: Sliding) -> Tensor | None:
     """An offset would reach any padding too. Then it can only change places with a factor, so that that is folded."""
     shifted, weights, *bias = layer.inputs

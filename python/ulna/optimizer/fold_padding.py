@@ -48,7 +48,7 @@ def _is_at_least(x: Tensor, value: float) -> bool:
     return value <= (bounds[0] if bounds else -math.inf)
 
 
-@rewrite(Convolution, DepthwiseConvolution)
+@rewrite(Convolution, DepthwiseConvolution, after=(Pad,))
 def pad_convolution(network: Builder, layer: Layer, convolution: Convolution | DepthwiseConvolution) -> Tensor | None:
     if not (found := _spatial_pad(layer.inputs[0])) or found[2] != 0:
         return None
@@ -56,7 +56,7 @@ def pad_convolution(network: Builder, layer: Layer, convolution: Convolution | D
     return remake(network, layer, padded, [found[0], *layer.inputs[1:]])
 
 
-@rewrite(Pooling)
+@rewrite(Pooling, after=(Pad,))
 def pad_pooling(network: Builder, layer: Layer, pooling: Pooling) -> Tensor | None:
     if not (found := _spatial_pad(layer.inputs[0])):
         return None
@@ -72,7 +72,7 @@ def pad_pooling(network: Builder, layer: Layer, pooling: Pooling) -> Tensor | No
     return None
 
 
-@rewrite(StridedSlice)
+@rewrite(StridedSlice, after=(Convolution, DepthwiseConvolution))
 def crop_convolution(network: Builder, layer: Layer, crop: StridedSlice) -> Tensor | None:
     """Outputs that are cropped away need not be padded for."""
     (x,), y = layer.inputs, layer.output

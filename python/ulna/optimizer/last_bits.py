@@ -37,6 +37,8 @@ _STEEP_AT_ZERO = {_U.LOG, _U.SQRT, _F.SQRT, _U.RSQRT, _U.RECIPROCAL, _B.POWER, _
 # After any other function, no two engines agree on the last bit anyway.
 _ARITHMETICAL = {_U.ABS, _U.NEG, _U.SQRT, _U.RSQRT, _U.RECIPROCAL, _F.ABS, _F.SQRT, _F.SQUARE, _F.LINEAR}
 _ARITHMETICAL |= {_F.RELU, _F.BOUNDED_RELU, _F.LEAKY_RELU, _F.HARD_SIGMOID}
+_ALWAYS_STEPS = {Comparison, NonZero, Unique, If, While}
+_MAY_DECIDE = {Activation, Cast, ElementwiseBinary, ElementwiseUnary, *_ALWAYS_STEPS}
 _PASSING = (Movement, ElementwiseBinary, Cast, Concat, CumSum, Pooling, Reduce, Resize, ScatterElements, ScatterNd)
 
 
@@ -58,7 +60,11 @@ def _has_steps(layer: Layer) -> bool:
     """A branch or a loop may have them inside."""
     if type(layer.descriptor) is Cast:
         return layer.output.dtype.kind != "f"
-    return type(layer.descriptor) in (Comparison, NonZero, Unique, If, While) or _function(layer) in _STEPS
+    return type(layer.descriptor) in _ALWAYS_STEPS or _function(layer) in _STEPS
+
+
+def _candidates(network: Builder) -> list[Layer]:
+    return [layer for layer in network.layers if type(layer.descriptor) in _MAY_DECIDE]
 
 
 def _is_arithmetical(layer: Layer) -> bool:
@@ -77,7 +83,7 @@ def _upstream(tensors: Iterable[Tensor], passes: Callable[[Layer], bool]) -> set
 
 def decisive_tensors(network: Builder, results_decide: bool) -> set[Tensor]:
     """Those from which only arithmetic leads to a step. They must be rounded as they were written."""
-    steps = (layer for layer in network.layers if _has_steps(layer))
+    steps = filter(_has_steps, _candidates(network))
     read = [x for s in steps if not (type(s.descriptor) is Comparison and _is_rectifier(s)) for x in s.inputs]
     return _upstream(read + network.results * results_decide, _is_arithmetical)
 
@@ -97,7 +103,7 @@ def keep_convolutions_exact(network: Builder, results_decide: bool) -> None:
         is_mean = isinstance(layer.descriptor, Reduce) and layer.descriptor.operation is ReduceOperation.MEAN
         return _is_arithmetical(layer) and not is_mean
 
-    read = [x for layer in network.layers if magnifies(layer) for x in layer.inputs]
+    read = [x for layer in _candidates(network) if magnifies(layer) for x in layer.inputs]
     for y in _upstream(read + network.results * results_decide, passes):
         if y.producer and type(y.producer.descriptor) is Convolution:
             y.producer.descriptor = replace(y.producer.descriptor, exact=True)

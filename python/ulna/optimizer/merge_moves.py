@@ -30,7 +30,7 @@ def drop_identity(network: Builder, layer: Layer, descriptor: Descriptor) -> Ten
     return x if same(x.info, layer.output.info) and not resamples else None
 
 
-@rewrite(Reshape, Reinterpret)
+@rewrite(Reshape, Reinterpret, after=(Reshape, Reinterpret))
 def merge_relabellings(network: Builder, layer: Layer, descriptor: Descriptor) -> Tensor | None:
     if not (inner := made_by(layer.inputs[0], type(descriptor))):
         return None
@@ -52,7 +52,7 @@ def reshape_instead(network: Builder, layer: Layer, move: Transpose | BroadcastT
     return None if move.view_offset(layer.input_infos) is None else network.reshape(layer.inputs[0], layer.output.shape)
 
 
-@rewrite(Reshape)
+@rewrite(Reshape, after=(Reduce,))
 def reshape_reduction(network: Builder, layer: Layer, _: Reshape) -> Tensor | None:
     """For a reshape that drops the axes that a reduction kept, or restores those that it dropped."""
     (x,) = layer.inputs
@@ -72,7 +72,7 @@ def drop_reduction(network: Builder, layer: Layer, reduce: Reduce) -> Tensor | N
     return network.reshape(x, layer.output.shape) if unchanged else None
 
 
-@rewrite(Reduce)
+@rewrite(Reduce, after=(Reduce,))
 def merge_reductions(network: Builder, layer: Layer, outer: Reduce) -> Tensor | None:
     (x,) = layer.inputs
     if not (found := made_by(x, Reduce)) or x.dtype.kind != "f" or not network.sole_consumer(x):
@@ -85,7 +85,7 @@ def merge_reductions(network: Builder, layer: Layer, outer: Reduce) -> Tensor | 
     return network.add(replace(outer, axes=tuple(sorted({*first, *(left[axis] for axis in outer.axes)}))), source)
 
 
-@rewrite(Pad)
+@rewrite(Pad, after=(Pad,))
 def merge_pads(network: Builder, layer: Layer, outer: Pad) -> Tensor | None:
     inner = made_by(layer.inputs[0], Pad)
     if not inner or not inner[0].mode is outer.mode is PaddingMode.CONSTANT or inner[0].value != outer.value:

@@ -11,7 +11,7 @@ from ulna.optimizer.matching import made_by, remake
 from ulna.optimizer.rewrites import rewrite
 
 
-@rewrite(FullyConnected)
+@rewrite(FullyConnected, after=(Reshape,))
 def permute_weights(network: Builder, layer: Layer, descriptor: FullyConnected) -> Tensor | None:
     x, weights, *bias = layer.inputs
     if not weights.is_constant or (weights.quantization and weights.quantization.axis):

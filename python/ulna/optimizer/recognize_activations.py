@@ -20,6 +20,7 @@ from ulna.layers import (
     Dequantize,
     Descriptor,
     ElementwiseBinary,
+    ElementwiseUnary,
     Select,
     UnaryOperation,
 )
@@ -41,6 +42,7 @@ _B, _F = BinaryOperation, ActivationFunction
 
 # No function here is spelled with a longer run of layers. The bound keeps the pass linear.
 _DEPTH = 5
+_STEPS = Activation, ElementwiseBinary, ElementwiseUnary, Dequantize
 _ROOT, _CUBIC = math.sqrt(2 / math.pi), 0.044715
 
 
@@ -151,7 +153,7 @@ def _gated(network: Builder, x: Tensor, factor: Tensor) -> tuple[ActivationFunct
     return None
 
 
-@rewrite(_B.MUL, rounds=True)
+@rewrite(_B.MUL, after=_STEPS, rounds=True)
 def gated_activation(network: Builder, layer: Layer, _: ElementwiseBinary) -> Tensor | None:
     """SiLU, hard-swish and GELU: x times a function of x. A factor left over cancels with the one that follows."""
     y = layer.output
@@ -165,7 +167,7 @@ def gated_activation(network: Builder, layer: Layer, _: ElementwiseBinary) -> Te
     return None
 
 
-@rewrite(_B.MUL, _B.DIV, Activation, rounds=True)
+@rewrite(_B.MUL, _B.DIV, Activation, after=_STEPS, rounds=True)
 def hard_sigmoid(network: Builder, layer: Layer, descriptor: Descriptor) -> Tensor | None:
     """A line clamped to [0, 1], or clamped to [0, n] and then divided by n."""
     y, k = layer.output, 1.0
@@ -205,7 +207,7 @@ def _rectifier(network: Builder, x: Tensor, slope: Tensor | float, k: float = 1)
     return network.add(Activation(_F.LEAKY_RELU, slope * k), x)
 
 
-@rewrite(_B.MAXIMUM, _B.ADD, _B.SUB, rounds=True)
+@rewrite(_B.MAXIMUM, _B.ADD, _B.SUB, after=_STEPS, rounds=True)
 def leaky_rectifier(network: Builder, layer: Layer, binary: ElementwiseBinary) -> Tensor | None:
     """max(x, slope * x), and relu(x) plus a multiple of the negative part of x."""
     y = layer.output

@@ -7,9 +7,11 @@ from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import (
     NO_CLAMP,
+    Activation,
     ActivationFunction,
     BinaryOperation,
     ElementwiseBinary,
+    ElementwiseUnary,
     Normalization,
     Reduce,
     ReduceOperation,
@@ -98,7 +100,7 @@ def _normalized(
     return network.add(descriptor, x, scale or network.scalar(1, x), bias or network.scalar(0, x))
 
 
-@rewrite(_B.MUL, _B.DIV, rounds=True)
+@rewrite(_B.MUL, _B.DIV, after=(Activation, ElementwiseUnary, Reshape), rounds=True)
 def divided_by_deviation(network: Builder, layer: Layer, binary: ElementwiseBinary) -> Tensor | None:
     """(x - mean) / sqrt(variance + epsilon), as PyTorch exports it, or x / sqrt(mean(x²) + epsilon)."""
     if not is_float(layer.output) or binary.clamp != NO_CLAMP:
@@ -113,7 +115,7 @@ def divided_by_deviation(network: Builder, layer: Layer, binary: ElementwiseBina
     return None
 
 
-@rewrite(_B.ADD, rounds=True)
+@rewrite(_B.ADD, after=(ElementwiseBinary,), rounds=True)
 def scaled_and_shifted(network: Builder, layer: Layer, binary: ElementwiseBinary) -> Tensor | None:
     """x * k + (bias - mean * k) with k = scale / sqrt(variance + epsilon), as TensorFlow exports it."""
     y = layer.output
@@ -134,7 +136,7 @@ def scaled_and_shifted(network: Builder, layer: Layer, binary: ElementwiseBinary
     return None
 
 
-@rewrite(_B.MUL, _B.ADD, rounds=True)
+@rewrite(_B.MUL, _B.ADD, after=(Normalization,), rounds=True)
 def absorb_scale_and_bias(network: Builder, layer: Layer, binary: ElementwiseBinary) -> Tensor | None:
     if not is_float(layer.output):
         return None

@@ -1,8 +1,10 @@
 """Local rewrites, and the single walk that applies any number of them."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from ulna._native import new_ancestors, producer_kinds
 from ulna.core.records import frozen
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Layer, Tensor
@@ -12,24 +14,43 @@ from ulna.layers import BinaryOperation, ElementwiseBinary
 Replacement: TypeAlias = Callable[[Builder, Layer, Any], Tensor | None]
 
 
-@frozen
+_Kind: TypeAlias = type | BinaryOperation
+
+
+@frozen(eq=False)
 class Rewrite:
-    kinds: frozenset[type | BinaryOperation]
+    kinds: frozenset[_Kind]
+    after: tuple[type, ...]
     replacement: Replacement
-    rounds: bool = False
+    rounds: bool
+
+    def follows(self, producers: frozenset[type]) -> bool:
+        return not self.after or any(issubclass(producer, self.after) for producer in producers)
 
 
-def _fitting(rewrites: Sequence[Rewrite], kind: type | BinaryOperation) -> list[Rewrite]:
-    kinds = kind.__mro__ if isinstance(kind, type) else (kind, *ElementwiseBinary.__mro__)
-    return [each for each in rewrites if not each.kinds.isdisjoint(kinds)]
-
-
-def rewrite(*kinds: type | BinaryOperation, rounds: bool = False) -> Callable[[Replacement], Rewrite]:
+def rewrite(*kinds: _Kind, after: tuple[type, ...] = (), rounds: bool = False) -> Callable[[Replacement], Rewrite]:
     """Declares a rewrite for patterns that end in a layer of one of these kinds or operations.
 
-    One that `rounds` floats in another way is not applied where their last bits decide something.
+    With `after`, it is only tried where a layer of one of those kinds computes an input. One that `rounds` floats in
+    another way is not applied where their last bits decide something.
     """
-    return lambda replacement: Rewrite(frozenset(kinds), replacement, rounds)
+    return lambda replacement: Rewrite(frozenset(kinds), after, replacement, rounds)
+
+
+class _Index(dict[tuple[_Kind, frozenset[type]], list[Rewrite]]):
+    """The rewrites to try, by the kind of a layer and those of its producers."""
+
+    def __init__(self, rewrites: Sequence[Rewrite]) -> None:
+        self._rewrites = rewrites
+
+    def __missing__(self, key: tuple[_Kind, frozenset[type]]) -> list[Rewrite]:
+        kind, producers = key
+        kinds = kind.__mro__ if isinstance(kind, type) else (kind, *ElementwiseBinary.__mro__)
+        self[key] = [each for each in self._rewrites if not each.kinds.isdisjoint(kinds) and each.follows(producers)]
+        return self[key]
+
+
+_index_of = functools.cache(_Index)
 
 
 def apply_rewrites(network: Builder, rewrites: Sequence[Rewrite], decisive: set[Tensor] | None = None) -> None:
@@ -39,39 +60,22 @@ def apply_rewrites(network: Builder, rewrites: Sequence[Rewrite], decisive: set[
     """
     decisive = set() if decisive is None else decisive
     pending = network.layers[::-1]
-    known, by_kind = set(pending), dict[object, list[Rewrite]]()
+    known, index = set(pending), _index_of(tuple(rewrites))
     while pending:
         layer = pending.pop()
         descriptor = layer.descriptor
         kind = descriptor.operation if type(descriptor) is ElementwiseBinary else type(descriptor)
-        if (fitting := by_kind.get(kind)) is None:
-            fitting = by_kind[kind] = _fitting(rewrites, kind)
-        if not fitting or layer.output.producer is not layer:
+        if not (fitting := index[kind, producer_kinds(layer)]) or (y := layer.output).producer is not layer:
             continue
         network.context = layer.name
-        decides = layer.output in decisive
+        decides = y in decisive
         for each in fitting:
             if not (decides and each.rounds) and (new := each.replacement(network, layer, descriptor)):
-                if added := _added_layers(new, known):
-                    new.name = layer.output.name
+                if added := new_ancestors([new], known):
+                    new.name = y.name
                 if decides:
                     decisive.update((new, *(part.output for part in added)))
-                network.replace(layer.output, new)
+                network.replace(y, new)
                 pending += reversed(added)
                 break
     network.context = ""
-
-
-def _added_layers(tensor: Tensor, known: set[Layer]) -> list[Layer]:
-    """The layers behind `tensor` that were not yet `known`, producers first."""
-    added: list[Layer] = []
-    stack = [(tensor.producer, False)]
-    while stack:
-        layer, inputs_done = stack.pop()
-        if layer and inputs_done:
-            added.append(layer)
-        elif layer and layer not in known:
-            known.add(layer)
-            stack.append((layer, True))
-            stack += [(x.producer, False) for x in layer.inputs if x.producer and x.producer not in known]
-    return added

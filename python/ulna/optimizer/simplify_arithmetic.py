@@ -47,7 +47,7 @@ def _is_ordinary(values: Array) -> bool:
 
 def _has_exact_reciprocal(values: Array) -> bool:
     """Only powers of two have one: 41 times the float nearest to 1 / 41 is less than 1."""
-    return _is_ordinary(values) and bool(np.all(np.abs(np.frexp(values)[0]) == 0.5))
+    return all(abs(math.frexp(value)[0]) == 0.5 for value in values.flat) and _is_ordinary(values)
 
 
 def _is_unsigned(x: Tensor, depth: int = 6) -> bool:
@@ -96,7 +96,7 @@ def _all(constant: Tensor, value: float) -> bool:
     return bool((constant.value == value).all())
 
 
-@rewrite(_B.MUL, rounds=True)
+@rewrite(_B.MUL, after=(ElementwiseBinary,), rounds=True)
 def merge_factors(network: Builder, layer: Layer, binary: ElementwiseBinary) -> Tensor | None:
     x, factor = layer.inputs[::-1] if layer.inputs[0].is_constant else layer.inputs
     if not is_float(x) or not factor.is_constant or not same(x.shape, layer.output.shape):
@@ -112,7 +112,7 @@ def merge_factors(network: Builder, layer: Layer, binary: ElementwiseBinary) -> 
     return None
 
 
-@rewrite(_B.DIV, rounds=True)
+@rewrite(_B.DIV, after=(ElementwiseBinary,), rounds=True)
 def cancel_factor(network: Builder, layer: Layer, binary: ElementwiseBinary) -> Tensor | None:
     """x * c / c, which is what recognition leaves of a hard-swish that divides last."""
     x, divisor = layer.inputs

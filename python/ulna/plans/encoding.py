@@ -1,6 +1,7 @@
 """Records as bytes, which cpp/plans/decoder.h reads. A value is a letter, a 64-bit number and then what it holds."""
 
 import dataclasses
+import functools
 import struct
 from typing import Any
 
@@ -10,9 +11,14 @@ from ulna import _native
 from ulna.core.streams import Stream
 from ulna.plans.specs import Register
 from ulna.plans.variants import Encoded
-from ulna.tensor import Array
+from ulna.tensor import Array, DType
 
 _pack = struct.Struct("<cq").pack
+
+
+@functools.cache
+def _encoded_type(dtype: DType) -> bytes:
+    return _pack(b"d", ord(dtype.kind) | dtype.itemsize << 8)
 
 
 def encode(root: Any) -> Encoded:
@@ -24,9 +30,9 @@ def encode(root: Any) -> Encoded:
         if type(value) is Register:
             return _pack(b"r", value.index)
         if isinstance(value, np.ndarray):
-            return _pack(b"a", blobs.setdefault(id(value), (len(blobs), value))[0]) + other(value.dtype)
+            return _pack(b"a", blobs.setdefault(id(value), (len(blobs), value))[0]) + _encoded_type(value.dtype)
         if isinstance(value, np.dtype):
-            return _pack(b"d", ord(value.kind) | value.itemsize << 8)
+            return _encoded_type(value)
         if isinstance(value, Stream):
             return _pack(b"s", streams.setdefault(value, len(streams)))
         if dataclasses.is_dataclass(value):

@@ -33,7 +33,7 @@ def step_notes(layers: Sequence[Layer], kernels: Sequence[str], guids: Sequence[
             layer.output.shape,
             sources(layer),
             multiply_adds(layer),
-            any(x.dtype.kind == "f" for x in layer.inputs[:1]),
+            bool(layer.inputs) and layer.inputs[0].dtype.kind == "f",
             *moved_bytes(layer),
         )
         for layer, kernel, guid in zip(layers, kernels, guids)
@@ -52,4 +52,4 @@ def bytes_held(network: Network, layers: Sequence[Layer]) -> int:
     """By the constants, and by one run outside its arena."""
     tensors = [x for layer in layers for x in layer.inputs if x.is_constant]
     tensors += *network.inputs.values(), *network.results, *(v.current for v in network.variables.values())
-    return sum(x.info.nbytes for x in dict.fromkeys(tensors))
+    return sum([x.info.nbytes for x in dict.fromkeys(tensors)])

@@ -1,5 +1,7 @@
 """From networks to the specs of native programs."""
 
+from operator import attrgetter
+
 import numpy as np
 
 from ulna.backends.cpu.rewriting import rewrite
@@ -15,6 +17,8 @@ from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Descriptor
 from ulna.plans.specs import Place, ProgramSpec, require_finite
 from ulna.tensor import Array
+
+_size_of = attrgetter("size")
 
 
 class Written(NamedTuple):
@@ -34,7 +38,7 @@ def _is_encoder(network: Network) -> bool:
 
 class CpuCompiler(Compiler):
     def choose(self, descriptor: Descriptor, site: Site) -> Choice:
-        if not any(y.size for y in site.outputs):
+        if not any(map(_size_of, site.outputs)):
             return Recipe("nothing", lambda: {"outputs": len(site.outputs)}, ())
         reasons = []
         for rule in rules_for(type(descriptor)):

@@ -3,7 +3,6 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import field
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from ulna.core import dims
@@ -15,14 +14,16 @@ from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Descriptor
 from ulna.plans.specs import Alternatives, LinkSpec, Place, ProgramSpec, StepSpec
-from ulna.tensor import Array, DType, TensorInfo
+from ulna.tensor import Array, DataType, DType, TensorInfo
 
 BACKEND_ID = "CpuAcc"
+#: The quantised types that its kernels take.
+STORED_TYPES = (DataType.UINT8, DataType.INT8, DataType.INT16)
 
 D = TypeVar("D", bound=Descriptor)
 T = TypeVar("T")
 
-_is_constant = operator.attrgetter("is_constant")
+_is_constant, _key_of = operator.attrgetter("is_constant"), operator.attrgetter("key")
 
 
 class Declined(Exception):  # noqa: N818
@@ -111,7 +112,7 @@ class Site:
     def shared(self, key: Hashable, tensors: Sequence[Tensor], make: Callable[[], T]) -> T:
         """Something made from constants, such as packed weights, once for all the variants of a model."""
         assert not dims.is_open(key), "each variant would make its own"
-        return self.context.shared((key, *(x.key for x in tensors)), make)
+        return self.context.shared((key, *map(_key_of, tensors)), make)
 
 
 @frozen
@@ -123,9 +124,9 @@ class Recipe:
     #: Which of the layer's inputs the step reads when it runs, in its own order. By default, all.
     inputs: Sequence[int] | None = None
     #: What profiles call the kernel. By default, the step's name.
-    kernel: str = field(default="", kw_only=True)
+    kernel: str = ""
     #: Whether the step can apply a leaky ReLU to its input as it reads it.
-    takes_input_slope: bool = field(default=False, kw_only=True)
+    takes_input_slope: bool = False
 
     def reads(self, inputs: Sequence[T]) -> list[T]:
         return list(inputs) if self.inputs is None else [inputs[index] for index in self.inputs]

@@ -36,6 +36,11 @@ class Node:
     def __str__(self) -> str:
         return f"{self.op_type} node {self.name!r}"
 
+    def renamed(self, name: str, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> "Node":
+        """For one with no subgraphs."""
+        flags = self.takes_any_value, self.takes_quantized, self.takes_halves
+        return Node(name, self.op_type, self.opset, inputs, outputs, self.lower, self.attributes, *flags, inputs)
+
     @cached_property
     def kept(self) -> dict[Any, Any]:
         """For an operator to keep what it works out from large attributes, from one lowering to the next."""

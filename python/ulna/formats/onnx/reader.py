@@ -165,8 +165,7 @@ class Reader:
             name = context.prefix + (proto.name or "".join(proto.output[:1]))
             form = proto.op_type, proto.domain, proto.attribute, len(proto.output), *map(bool, proto.input)
             if (model := models.get(form)) and not (self._widened or self._refusals):
-                reads = proto.input[: len(model.inputs)]
-                nodes.append(replace(model, name=name, inputs=reads, outputs=proto.output, reads=reads))
+                nodes.append(model.renamed(name, proto.input[: len(model.inputs)], proto.output))
                 continue
             try:
                 if proto.op_type == "Constant" and not _domain(proto):

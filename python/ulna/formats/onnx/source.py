@@ -9,9 +9,9 @@ from ulna.core.files import OpenFile
 from ulna.core.forking import fork_safe_lock
 from ulna.core.records import replace
 from ulna.errors import Error, ModelError, StepsNeeded, UnsupportedError
-from ulna.formats.onnx.blocks import hold_in_panels
 from ulna.formats.onnx.labels import declare_labels_as_indices
 from ulna.formats.onnx.maps import declare_maps_as_rows
+from ulna.formats.onnx.panels import hold_in_panels
 from ulna.formats.onnx.reader import Reader, declared_shape
 from ulna.formats.onnx.schema import ValueInfoProto, parse_model
 from ulna.formats.onnx.scope import Scope

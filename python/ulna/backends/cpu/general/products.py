@@ -7,9 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ulna.backends.cpu.rules import Choice, Expansion, Recipe, Site, accept_if, accept_types, rule
+from ulna.backends.cpu.rules import STORED_TYPES, Choice, Expansion, Recipe, Site, accept_if, accept_types, rule
 from ulna.backends.cpu.tuned.convolution import IntegerSums
-from ulna.backends.cpu.tuned.integer_products import STORED_TYPES
 from ulna.core.spans import Span
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Tensor

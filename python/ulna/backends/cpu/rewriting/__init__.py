@@ -4,7 +4,6 @@ A rewrite is imported only for a network that it may apply to.
 """
 
 from ulna.backends.cpu.rewriting.expansions import inline_expansions
-from ulna.backends.cpu.rewriting.tails import fuse_tails
 from ulna.backends.cpu.rules import Compiler
 from ulna.core.dims import same
 from ulna.graph.builder import Builder
@@ -19,6 +18,7 @@ from ulna.layers import (
     StridedSlice,
     Transpose,
 )
+from ulna.layers.weighted import Weighted
 
 
 def rewrite(network: Builder, compiler: Compiler) -> None:
@@ -65,7 +65,10 @@ def rewrite(network: Builder, compiler: Compiler) -> None:
         from ulna.backends.cpu.rewriting.channel_gathers import gather_channels
 
         gather_channels(network)
-    fuse_tails(network)
+    if any(isinstance(x.descriptor, Weighted) or x.descriptor.kind == "ChannelAffine" for x in network.layers):
+        from ulna.backends.cpu.rewriting.tails import fuse_tails
+
+        fuse_tails(network)
     if Activation in kinds and Convolution in kinds:
         from ulna.backends.cpu.rewriting.heads import fuse_heads
 

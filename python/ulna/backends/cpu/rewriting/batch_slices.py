@@ -1,5 +1,7 @@
 """Runs a large batch through the whole network a few items at a time, so that it needs no more cache than they do."""
 
+from collections import Counter
+
 from ulna import _native, layers
 from ulna.backends.cpu.rules import BACKEND_ID, Choice, Recipe, Site, rule
 from ulna.core import dims
@@ -59,15 +61,15 @@ def separate_items(network: Builder) -> BatchSpec | None:
         return None
     if dims.is_open(batch) and not _only_counts_items(network, batch):
         return None
-    sizes = [layer.output.info.nbytes for layer in members]
+    sizes = Counter([layer.output.info.nbytes for layer in members])
     weights = sum(layer.inputs[1].info.nbytes for layer in members if isinstance(layer.descriptor, Weighted))
-    return BatchSpec(batch, sum(sizes), dims.maximum(*dict.fromkeys(sizes)), weights)
+    return BatchSpec(batch, dims.total(sizes), dims.maximum(*sizes), weights)
 
 
 def _only_counts_items(network: Builder, batch: int) -> bool:
     """Whether nothing but the tensors' first axes depends on an open batch, so that a smaller one computes alike."""
-    tensors = [*network.inputs.values(), *(layer.output for layer in network.layers)]
-    others: list[object] = [(x.shape[0] // batch, *x.shape[1:]) for x in tensors]
+    tensors = [*network.inputs.values(), *[layer.output for layer in network.layers]]
+    others: list[object] = [(x[0] // batch, *x[1:]) for x in dict.fromkeys([x.shape for x in tensors])]
     for layer in network.layers:
         if isinstance(layer.descriptor, layers.StridedSlice):
             others += ([*vars(span).values()] for span in layer.descriptor.resolve(layer.inputs[0].shape)[0][1:])

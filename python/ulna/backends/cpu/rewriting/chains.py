@@ -9,7 +9,6 @@ from typing import Any
 from ulna import _native
 from ulna.backends.cpu.rewriting.editing import substitute
 from ulna.backends.cpu.rules import BACKEND_ID, Choice, Compiler, Recipe, Site, rule
-from ulna.backends.cpu.tuned.fused import Fused
 from ulna.core import dims
 from ulna.core.records import frozen, replace
 from ulna.graph.builder import Builder
@@ -23,7 +22,7 @@ from ulna.tensor import TensorInfo
 
 
 def _is_image_layer(layer: Layer) -> bool:
-    is_image = any(x.rank == 4 and not x.is_constant for x in layer.inputs[:2]) and layer.output.rank >= 3
+    is_image = 4 in [x.rank for x in layer.inputs[:2] if not x.is_constant] and layer.output.rank >= 3
     return is_image and layer.backend == BACKEND_ID
 
 
@@ -35,7 +34,7 @@ def _is_link(layer: Layer, recipe: Recipe) -> bool:
 
 
 def _overlap(layer: Layer) -> int:
-    core = layer.descriptor.core if isinstance(layer.descriptor, Fused) else layer.descriptor
+    core = getattr(layer.descriptor, "core", layer.descriptor)  # of a Fused one
     if isinstance(core, Sliding | Pooling):
         window = core.window if isinstance(core, Pooling) else core.window(layer.inputs[1].shape)
         return dims.maximum(0, window.extents[0] - window.strides[0])
@@ -59,7 +58,7 @@ def links_of(network: Builder, recipes: Mapping[Layer, Recipe]) -> dict[Layer, L
             y.info.nbytes,
             _overlap(layer),
             layer.descriptor.multiply_adds(layer.input_infos, layer.output_infos),
-            sum(x.info.size for x in layer.inputs if x.is_constant) * y.dtype.itemsize,
+            sum([x.info.size for x in layer.inputs if x.is_constant]) * y.dtype.itemsize,
             bool(y.quantization) and recipe.step == "convolution",
         )
 

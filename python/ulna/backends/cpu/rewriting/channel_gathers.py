@@ -64,6 +64,7 @@ class _Origins:
     is_shuffled: bool = False
 
 
+@dims.recalled
 def _pixel_axes(shape: Shape, pixels: int) -> int | None:
     return next((count for count in range(len(shape), -1, -1) if dims.same(math.prod(shape[:count]), pixels)), None)
 
@@ -84,12 +85,18 @@ def _follow(layer: Layer, origins: list[_Origins]) -> _Origins | None:
         return _Origins(pixels, descriptor.compute(*codes).ravel(), is_shuffled)
     if isinstance(descriptor, Transpose) and descriptor.permutation[:count] == tuple(range(count)):
         return _Origins(pixels, descriptor.compute(*codes).ravel(), True)
-    if isinstance(descriptor, StridedSlice):
-        ranges = descriptor.resolve(shape)[0]
-        is_plain = not dims.is_open([[*vars(span).values()] for span in ranges[count:]])
-        if is_plain and dims.same(ranges[:count], tuple(map(Span.whole, shape[:count]))):
-            inner = StridedSlice.of_ranges((Span(0, 1),) * count + ranges[count:])
-            return _Origins(pixels, inner.compute(*codes).ravel(), is_shuffled or ranges[-1].step != 1)
+    if isinstance(descriptor, StridedSlice) and (inner := _within_pixel(descriptor, shape, count)):
+        return _Origins(pixels, inner.compute(*codes).ravel(), is_shuffled or inner.strides[-1] != 1)
+    return None
+
+
+@dims.recalled
+def _within_pixel(descriptor: StridedSlice, shape: Shape, count: int) -> StridedSlice | None:
+    """The same slice of one pixel, if it takes all of the first `count` axes."""
+    ranges = descriptor.resolve(shape)[0]
+    is_plain = not dims.is_open([[*vars(span).values()] for span in ranges[count:]])
+    if is_plain and dims.same(ranges[:count], tuple(map(Span.whole, shape[:count]))):
+        return StridedSlice.of_ranges((Span(0, 1),) * count + ranges[count:])
     return None
 
 
@@ -122,9 +129,9 @@ def gather_channels(network: Builder) -> None:
     ]
     for y in dict.fromkeys(ends + [y for y in known if known[y].is_shuffled and _is_needed(network, y)]):
         codes = known[y].codes
-        used, numbers = np.unique(codes >> _SOURCE_SHIFT, return_inverse=True)
+        used = sorted({*(numbers := codes >> _SOURCE_SHIFT).tolist()})
         if y.producer and len(used) <= _MOST_SOURCES and len(codes) * y.dtype.itemsize >= _LEAST_PIXEL_BYTES:
-            gather = ChannelGather(numbers, codes % (1 << _SOURCE_SHIFT), y.info)
+            gather = ChannelGather(np.array(used).searchsorted(numbers), codes % (1 << _SOURCE_SHIFT), y.info)
             new = network.add(gather, *(by_number[number] for number in used), name=y.producer.name)
             substitute(network, y, new)
             by_number = [new if x is y else x for x in by_number]

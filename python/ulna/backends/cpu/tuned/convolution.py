@@ -21,6 +21,7 @@ from ulna.backends.cpu.tuned.packing import (
     narrow_panels,
     panels,
 )
+from ulna.backends.cpu.tuned.windows import accept_window, window_arguments
 from ulna.core import dims
 from ulna.core.records import frozen, replace
 from ulna.layers import Convolution, FullyConnected
@@ -29,7 +30,7 @@ from ulna.layers.numerics import centred, decode
 from ulna.layers.weighted import Weighted
 from ulna.layers.window import Window
 from ulna.plans.specs import Alternatives
-from ulna.tensor import Array, DataType, Shape, TensorInfo
+from ulna.tensor import Array, DataType, TensorInfo
 
 _POINTWISE = Window((1, 1), (1, 1), ((0, 0), (0, 0)), (1, 1))
 _MOST_ROW_BYTES = 2**26
@@ -54,32 +55,22 @@ class IntegerSums(FullyConnected):
         return [sum(arrays[2:], self.products(*map(centred, arrays[:2], inputs))).astype(np.int32)]
 
 
-def window_arguments(window: Window, x: Shape, y: Shape) -> dict[str, Any]:
-    """The geometry of cpp/kernels/window.h, for images of [batch, height, width, channels]."""
-
-    def axis(i: int) -> tuple[int, ...]:
-        return x[1 + i], y[1 + i], window.kernel[i], window.strides[i], window.dilations[i], window.padding[i][0]
-
-    return {"batch": x[0], "channels": x[3], "y": axis(0), "x": axis(1)}
-
-
-def accept_window(window: Window, x: TensorInfo) -> None:
-    accept_if(x.size, "its input is empty")
-    staged_row = (x.shape[2] + sum(window.padding[1])) * x.shape[3] * 4
-    tall = window.extents[0] + window.strides[0]
-    accept_if(staged_row * tall < 2**31 and math.prod(window.kernel) * x.shape[3] < 2**24, "its window is too large")
-
-
 def float_constant(site: Site, index: int, size: int = 0) -> Array:
     """Input `index` as float32, or `size` zeros if the layer has no such input."""
     if index >= len(site.inputs):
         return np.zeros(size, np.float32)
     tensor = site.constant(index, "the weights and bias")
-    return decode(tensor.value, tensor.info).astype(np.float32, copy=False)
+    return (
+        tensor.value
+        if tensor.dtype is DataType.FLOAT32
+        else decode(tensor.value, tensor.info).astype(np.float32, copy=False)
+    )
 
 
 def constants_of(site: Site) -> list[Any]:
-    return [site.constant(index, "the weights and bias") for index in range(1, len(site.inputs))]
+    constants = [*site.constants[1:]]
+    accept_if(None not in constants, "the weights and bias must be constant")
+    return constants
 
 
 def packed_once(site: Site, key: Hashable, pack: Callable[[], dict[str, Any]]) -> dict[str, Any]:
@@ -125,11 +116,11 @@ def gemm_recipe(layer: Weighted, site: Site, ending: Ending) -> Recipe:
         if not (joins_columns and ending.has_whole_pixels) or is_hybrid or is_large or isinstance(layer, IntegerSums):
             return [(1, arguments(Filling(0)))]
         may_add_zeros = bool(x.quantization) or site.context.assumes_finite
-        result_info = y.with_shape((*result[:3], y.shape[-1]))
-        ways = fillings(window, x, weights, result_info, isa_traits(site.context.isa))
         may_merge = isinstance(layer, Convolution)
-        allowed = (way for way in ways if (may_add_zeros or not way.adds_zeros) and (may_merge or way.merged == 1))
-        return first_that_holds(((way.fits, way) for way in allowed), arguments)
+        result_info = y if may_merge else y.with_shape((*result[:3], y.shape[-1]))
+        ways = fillings(window, x, weights, result_info, isa_traits(site.context.isa))
+        allowed = [way for way in ways if (may_add_zeros or not way.adds_zeros) and (may_merge or way.merged == 1)]
+        return first_that_holds([(way.fits, way) for way in allowed], arguments)
 
     def arguments(way: Filling) -> dict[str, Any]:
         traits, merged = isa_traits(site.context.isa), way.merged
@@ -139,7 +130,7 @@ def gemm_recipe(layer: Weighted, site: Site, ending: Ending) -> Recipe:
         key = pack, layout, layer.clamp, x.dtype, x.quantization, y.dtype, y.quantization
         packed = packed_once(site, key, lambda: pack(layer, site, layout, traits))
         kernel = window.kernel[0], window.kernel[1] + (merged - 1) * across
-        wide = replace(window, kernel=kernel, strides=(down, across * merged))
+        wide = replace(window, kernel=kernel, strides=(down, across * merged)) if merged > 1 else window
         return {
             **window_arguments(wide, image, (*result[:2], result[2] // merged)),
             "staging": "copy",

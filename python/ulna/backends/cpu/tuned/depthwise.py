@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from ulna.backends.cpu.rules import Recipe, Site, first_that_holds
-from ulna.backends.cpu.tuned.convolution import accept_window, constants_of, float_constant, window_arguments
+from ulna.backends.cpu.tuned.convolution import constants_of, float_constant
 from ulna.backends.cpu.tuned.fused import Ending
 from ulna.backends.cpu.tuned.integer_products import IntegerInput, centred_weights, fits_int8, requantization
 from ulna.backends.cpu.tuned.packing import IsaTraits, Packed, aligned_empty, as_units, isa_traits, padded, split_words
+from ulna.backends.cpu.tuned.windows import accept_window, window_arguments
 from ulna.core import dims
 from ulna.layers import DepthwiseConvolution
 from ulna.layers.window import Window
@@ -59,6 +60,7 @@ def depthwise_recipe(layer: DepthwiseConvolution, site: Site, ending: Ending) ->
     )
 
 
+@dims.recalled
 def _column_period(window: Window, y: TensorInfo, lanes: int) -> int:
     """After how many vectors the column kernel's weights repeat, or 0 where the row kernel is better at any size."""
     channels = y.shape[3]
@@ -71,8 +73,8 @@ def _column_period(window: Window, y: TensorInfo, lanes: int) -> int:
 
 def _pack_floats(site: Site, period: int, traits: IsaTraits) -> Packed:
     channels, taps = site.outputs[0].shape[3], float_constant(site, 1)[0]
-    rows = np.vstack(
-        [float_constant(site, 2, channels), (taps.swapaxes(0, 1) if period else taps).reshape(-1, channels)]
+    rows = np.concatenate(
+        [float_constant(site, 2, channels)[None], (taps.swapaxes(0, 1) if period else taps).reshape(-1, channels)]
     )
     rows = rows[:, np.arange(period * traits.lanes) % channels] if period else padded(rows, traits.lanes)
     by_vector = rows.reshape(len(rows), -1, traits.lanes).transpose(1, 0, 2)

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ulna.backends.cpu.rules import Choice, Expansion, Recipe, Site, accept_if, accept_types, rule
-from ulna.backends.cpu.tuned.integer_products import STORED_TYPES
+from ulna.backends.cpu.rules import STORED_TYPES, Choice, Expansion, Recipe, Site, accept_if, accept_types, rule
 from ulna.backends.cpu.tuned.movement import row_axes
 from ulna.core.records import frozen
 from ulna.graph.builder import Builder

@@ -4,14 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ulna.backends.cpu.rules import Site, accept_if, accept_types
+from ulna.backends.cpu.rules import STORED_TYPES, Site, accept_if, accept_types
 from ulna.backends.cpu.tuned.packing import IsaTraits
 from ulna.core.records import frozen
 from ulna.layers.numerics import Clamp, round_steps, scaled, stored_bounds
 from ulna.layers.weighted import Weighted
 from ulna.tensor import Array, DataType, TensorInfo, largest_magnitude
-
-STORED_TYPES = (DataType.UINT8, DataType.INT8, DataType.INT16)
 
 
 def accept_integer_types(layer: Weighted, site: Site) -> None:

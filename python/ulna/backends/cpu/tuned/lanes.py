@@ -1,6 +1,7 @@
 """Fills the lanes of a matrix product that has few output channels, with neighbouring pixels or more of the depth."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -45,9 +46,10 @@ class Layout:
     def folded(self, units: Array) -> Array:
         """A matrix of 4-byte units as [run][k][output][fold]. A run's last k steps back, over weights of 0."""
         _, outputs, runs, count = units.shape
-        whole = count - count % self.fold
-        zeros = np.zeros((outputs, runs, -count % self.fold), units.dtype)
-        spread = np.concatenate([units[0, ..., :whole], zeros, units[0, ..., whole:]], -1)
+        spread = units[0]
+        if extra := count % self.fold:
+            zeros = np.zeros((outputs, runs, self.fold - extra), units.dtype)
+            spread = np.concatenate([spread[..., :-extra], zeros, spread[..., -extra:]], -1)
         packed = aligned_empty((spread.size // outputs // self.fold, outputs, self.fold), units.dtype)
         packed[...] = spread.reshape(outputs, -1, self.fold).swapaxes(0, 1)
         return packed
@@ -62,7 +64,8 @@ class Layout:
         return self._by_group(values, _MOST_FOLDED_PIXELS if self.fold > 1 else self.merged, lanes)
 
     def _by_group(self, values: Array, pixels: int, lanes: int) -> Array:
-        return padded(np.concatenate([values] * pixels).reshape(self.groups, -1), lanes)
+        repeated = np.concatenate([values] * pixels) if pixels > 1 else values.copy()
+        return padded(repeated.reshape(self.groups, -1), lanes)
 
 
 class Filling(NamedTuple):
@@ -78,7 +81,8 @@ class Filling(NamedTuple):
     fits: int = 1
 
 
-def fillings(window: Window, x: TensorInfo, weights: TensorInfo, y: TensorInfo, traits: IsaTraits) -> list[Filling]:
+@dims.recalled
+def fillings(window: Window, x: TensorInfo, weights: TensorInfo, y: TensorInfo, traits: IsaTraits) -> Sequence[Filling]:
     """From the cheapest on."""
     per_unit = 1 if not x.quantization else 4 if traits.has_dot_bytes and x.dtype.itemsize == 1 else 2
     rows, outputs, lanes = window.kernel[0], y.shape[3], traits.lanes
@@ -93,11 +97,11 @@ def fillings(window: Window, x: TensorInfo, weights: TensorInfo, y: TensorInfo, 
     if outputs > _MOST_MERGED_VECTORS * lanes:
         return found
     if not dims.same(is_large := dims.at_least(math.prod(y.shape[:3]), _LEAST_MERGED_PIXELS), 0):
-        is_open = dims.is_open(y.shape[2])
+        is_open, width = dims.is_open(y.shape[2]), dims.nominal(y.shape[2])
         for merged in range(2, lanes + 1):
             # Each count that only may divide an open width needs weights of its own, so few of those are offered.
             is_offered = is_open and merged.bit_count() == 1
-            if dims.nominal(y.shape[2]) % merged and not is_offered:
+            if width % merged and not is_offered:
                 continue
             divides = 1 - dims.at_least(y.shape[2] % merged, 1)
             if dims.same(divides, 1) or (is_offered and dims.is_open(divides)):

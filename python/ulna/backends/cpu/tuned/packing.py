@@ -65,7 +65,7 @@ def padded(values: Array, unit: int, axis: int = -1) -> Array:
     if size % unit == 0:
         return values
     shape = list(values.shape)
-    shape[axis] = round_up(size, unit) - size
+    shape[axis] = -size % unit
     return np.concatenate([values, np.zeros(shape, values.dtype)], axis)
 
 
@@ -89,6 +89,9 @@ def panels(weights: Array, traits: IsaTraits, pairs_depth: bool = False) -> Arra
     """[groups, outputs, depth] as [group][panel][depth][vector][lane]."""
     groups, outputs, depth = weights.shape
     packed = aligned_empty((groups, round_up(outputs, traits.lanes) * depth), weights.dtype)
+    if weights.itemsize == 4 and weights.strides[1] != 4 and not pairs_depth:
+        _native.pack_panels(weights, packed, traits.lanes, traits.panel_vectors)
+        return packed
     first = 0
     for width in panel_widths(outputs, traits):
         target = packed[:, first * depth : (first + width) * depth].reshape(groups, depth, width)

@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-from ulna.backends.cpu.rules import Choice, Expansion, Recipe, Site, accept_if, accept_types, rule
-from ulna.backends.cpu.tuned.convolution import accept_window, window_arguments
-from ulna.backends.cpu.tuned.integer_products import STORED_TYPES
+from ulna.backends.cpu.rules import STORED_TYPES, Choice, Expansion, Recipe, Site, accept_if, accept_types, rule
 from ulna.backends.cpu.tuned.movement import remap
+from ulna.backends.cpu.tuned.windows import accept_window, window_arguments
 from ulna.core.records import replace
 from ulna.graph.builder import Builder
 from ulna.graph.nodes import Tensor

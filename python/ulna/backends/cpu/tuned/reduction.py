@@ -3,9 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from ulna.backends.cpu.rules import Choice, Expansion, Recipe, Site, accept_if, accept_types, rule
+from ulna.backends.cpu.rules import STORED_TYPES, Choice, Expansion, Recipe, Site, accept_if, accept_types, rule
 from ulna.backends.cpu.tuned.elementwise import accept_float32, with_type
-from ulna.backends.cpu.tuned.integer_products import STORED_TYPES
 from ulna.backends.cpu.tuned.movement import row_axes
 from ulna.backends.cpu.tuned.pooling import accept_integer_sum, accept_real, real_type
 from ulna.core import dims

@@ -6,8 +6,9 @@ import math
 import numpy as np
 
 from ulna.backends.cpu.rules import Choice, Expansion, Site, accept_if, rule
-from ulna.backends.cpu.tuned.convolution import accept_window, float_constant
+from ulna.backends.cpu.tuned.convolution import float_constant
 from ulna.backends.cpu.tuned.weighted import accept_weighted, as_image
+from ulna.backends.cpu.tuned.windows import accept_window
 from ulna.core import dims
 from ulna.core.records import NamedTuple
 from ulna.core.spans import Span

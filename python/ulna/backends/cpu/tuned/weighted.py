@@ -1,11 +1,12 @@
 """Chooses how each convolution and fully connected layer is computed."""
 
-from ulna.backends.cpu.rules import Choice, Expansion, Site, accept_if, accept_types, rule
-from ulna.backends.cpu.tuned.convolution import IntegerSums, accept_window, constants_of, gemm_recipe
+from ulna.backends.cpu.rules import STORED_TYPES, Choice, Expansion, Site, accept_if, accept_types, rule
+from ulna.backends.cpu.tuned.convolution import IntegerSums, constants_of, gemm_recipe
 from ulna.backends.cpu.tuned.depthwise import depthwise_recipe
 from ulna.backends.cpu.tuned.elementwise import accept_float32
 from ulna.backends.cpu.tuned.fused import Ending, Fused
-from ulna.backends.cpu.tuned.integer_products import STORED_TYPES, accept_integer_types
+from ulna.backends.cpu.tuned.integer_products import accept_integer_types
+from ulna.backends.cpu.tuned.windows import accept_window
 from ulna.backends.cpu.tuned.winograd import winograd_recipe
 from ulna.backends.cpu.tuned.winograd_line import winograd_line_recipe
 from ulna.core.records import replace

@@ -9,12 +9,7 @@ import numpy as np
 
 from ulna import _native
 from ulna.backends.cpu.rules import Recipe, Site
-from ulna.backends.cpu.tuned.convolution import (
-    LEAST_PREFETCHED_BYTES,
-    float_constant,
-    packed_once,
-    window_arguments,
-)
+from ulna.backends.cpu.tuned.convolution import LEAST_PREFETCHED_BYTES, float_constant, packed_once
 from ulna.backends.cpu.tuned.fused import Ending
 from ulna.backends.cpu.tuned.integer_products import IntegerInput, centred_weights, requantization
 from ulna.backends.cpu.tuned.lanes import fillings, tile_cost
@@ -27,6 +22,7 @@ from ulna.backends.cpu.tuned.packing import (
     split_words,
     transpose_into,
 )
+from ulna.backends.cpu.tuned.windows import window_arguments
 from ulna.core import dims
 from ulna.core.machine import level2_cache_bytes
 from ulna.layers import Convolution

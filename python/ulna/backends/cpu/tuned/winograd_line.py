@@ -7,15 +7,11 @@ import numpy as np
 
 from ulna import _native
 from ulna.backends.cpu.rules import Recipe, Site
-from ulna.backends.cpu.tuned.convolution import (
-    LEAST_PREFETCHED_BYTES,
-    float_constant,
-    packed_once,
-    window_arguments,
-)
+from ulna.backends.cpu.tuned.convolution import LEAST_PREFETCHED_BYTES, float_constant, packed_once
 from ulna.backends.cpu.tuned.fused import Ending
 from ulna.backends.cpu.tuned.lanes import tile_cost
 from ulna.backends.cpu.tuned.packing import IsaTraits, isa_traits, padded
+from ulna.backends.cpu.tuned.windows import window_arguments
 from ulna.backends.cpu.tuned.winograd import (
     COST_OF_A_TRANSFORMED_VECTOR,
     COST_OF_A_WEIGHT_VECTOR,
