@@ -124,6 +124,17 @@ py::object producer_kinds(const Call& call) {
   return kinds;
 }
 
+py::object layer_identities(const Call& call) {
+  const LayerNode& layer = as_layer(call.exactly<1>()[0].ptr());
+  std::vector<PyObject*> parts{layer.descriptor};
+  parts.reserve(8);
+  for (PyObject* const tensors : {layer.inputs, layer.outputs}) {
+    for (PyObject* const x : items_in(tensors))
+      parts.push_back(as_tensor(x).is_constant == Py_True ? x : as_tensor(x).info);
+  }
+  return py::bytes(reinterpret_cast<const char*>(parts.data()), parts.size() * sizeof(PyObject*));
+}
+
 py::object info_identities(const Call& call) {
   const auto [tensors] = call.exactly<1>();
   if (!PyTuple_Check(tensors.ptr())) throw py::type_error("expected a tuple");
@@ -225,6 +236,7 @@ void bind_nodes(py::module_& module) {
   module.attr("link") = make_function(link_layer);
   module.attr("made_by") = make_function(made_by);
   module.attr("producer_kinds") = make_function(producer_kinds);
+  module.attr("layer_identities") = make_function(layer_identities);
   module.attr("info_identities") = make_function(info_identities);
   module.attr("move_uses") = make_function(move_uses);
   module.attr("unlink_unused") = make_function(unlink_unused);

@@ -4,10 +4,13 @@ from typing import TYPE_CHECKING
 
 from ulna import _bytecode  # noqa: F401  # first, since it serves the imports below
 from ulna.core import late_names
+from ulna.core.preparation import importing as _importing
 from ulna.errors import BackendError, Error, InvalidArgumentError, ModelError, UnsupportedError
-from ulna.model import Model, load
-from ulna.plans.descriptions import TensorSpec
-from ulna.tensor import DataType, Quantization, TensorInfo
+
+with _importing("the package"):
+    from ulna.model import Model, load
+    from ulna.plans.descriptions import TensorSpec
+    from ulna.tensor import DataType, Quantization, TensorInfo
 
 if TYPE_CHECKING:
     from ulna import backends, layers

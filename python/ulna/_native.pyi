@@ -130,6 +130,9 @@ def move_uses(old: Tensor, new: Tensor) -> None:
 def unlink_unused(tensor: Tensor, results: Iterable[Tensor]) -> None:
     """Undoes `link` for its producer, if no layer or result needs that, and so on upstream."""
 
+def layer_identities(layer: Layer) -> bytes:
+    """Equal for layers that have the very same descriptor, constants and infos, while those live."""
+
 def info_identities(tensors: tuple[Tensor, ...]) -> bytes | None:
     """Equal for tensors that have the very same infos, while those live. None unless all are unquantised tensors."""
 

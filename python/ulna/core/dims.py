@@ -136,10 +136,17 @@ class Trace:
             raise
 
     def forget(self) -> None:
-        """Breaks the cycles between it and its Dims, once those are done with."""
-        self._dims.clear()
-        self._undecided.clear()
-        self.results.clear()
+        """Frees it at once, when its Dims are done with. They and it are all cycles."""
+        for part in (
+            self._dims,
+            self._undecided,
+            self.results,
+            self.atoms,
+            self.guards,
+            self._facts,
+            self._atom_numbers,
+        ):
+            part.clear()
 
     # Ranges.
 

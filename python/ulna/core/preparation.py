@@ -21,33 +21,43 @@ _dropped_sizes: list[int] = []
 
 @contextmanager
 def preparing(activity: str) -> Iterator[None]:
-    """Arithmetic on a model's numbers gives IEEE results, not warnings, and exhaustion is an error of Ulna's.
-
-    The cycle collector waits until the end. It would otherwise walk the whole process, more than once, only because
-    a graph is many small objects.
-    """
-    if pausing := gc.isenabled():
-        _pauses.append(None)
-        gc.disable()
+    """Arithmetic on a model's numbers gives IEEE results, not warnings, and exhaustion is an error of Ulna's."""
     try:
-        with np.errstate(all="ignore"):
+        with _collector_paused(), np.errstate(all="ignore"):
             yield
     except MemoryError as error:
         raise out_of_memory(activity, error) from None
     except RecursionError:
         raise ModelError(f"{activity}: it nests too deeply for Python's recursion limit") from None
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """It would otherwise walk the whole process, more than once, only because a graph is many small objects."""
+    if pausing := gc.isenabled():
+        _pauses.append(None)
+        gc.disable()
+    try:
+        yield
     finally:
         if pausing:
             gc.enable()
             del _pauses[-1:]
 
 
-@functools.cache
-def age_imports(part: str) -> None:
-    """Once for each part that is imported late: moves all that is young to the collector's oldest generation, unread.
+@contextmanager
+def importing(part: str) -> Iterator[None]:
+    """The first time, all that is young then moves to the collector's oldest generation, unread.
 
     Most of it is Ulna's classes and functions, and walking those on their way there adds a tenth to a first load.
     """
+    with _collector_paused():
+        yield
+        _age_once(part)
+
+
+@functools.cache
+def _age_once(part: str) -> None:
     if not gc.get_freeze_count():  # or what the program has frozen would thaw too
         gc.freeze()
         gc.unfreeze()

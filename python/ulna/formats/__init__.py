@@ -6,7 +6,7 @@ import codecs
 import os
 from typing import TYPE_CHECKING
 
-from ulna.core.preparation import age_imports, preparing
+from ulna.core.preparation import importing, preparing
 from ulna.errors import InvalidArgumentError, ModelError, reading
 from ulna.plans.stored import CompiledFile, ModelFile, refuse_if_cut_short
 from ulna.tensor import Buffer
@@ -119,9 +119,9 @@ def _parse_onnx(
 ) -> Source:
     from pathlib import Path
 
-    from ulna.formats.onnx import OnnxSource
+    with importing("the ONNX importer"):
+        from ulna.formats.onnx import OnnxSource
 
-    age_imports("the ONNX importer")
     if isinstance(model, str | os.PathLike):
         source = OnnxSource(file, Path(model).absolute().parent, Path(model).resolve().parent)
     else:

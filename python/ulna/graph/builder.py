@@ -17,6 +17,7 @@ from ulna.layers import (
     BinaryOperation,
     Cast,
     Descriptor,
+    ElementwiseBinary,
     Quantize,
     Reshape,
     StridedSlice,
@@ -30,9 +31,11 @@ D = TypeVar("D", bound=Descriptor)
 
 # Bounds the work that reading a folded constant repeats, and the depth of its key.
 _MAX_PENDING_FOLDS = 16
+# Most folds are of these, which have no sizes but those of their inputs.
+_SIZELESS = Transpose, ElementwiseBinary
 
 _reshape_to, _transpose_by = dims.recalled(Reshape), dims.recalled(Transpose)
-_size_of, _bytes_of = attrgetter("info.size"), attrgetter("info.nbytes")
+_info_of, _size_of, _bytes_of = attrgetter("info"), attrgetter("info.size"), attrgetter("info.nbytes")
 
 
 def _is_constant(layer: Layer) -> bool:
@@ -40,7 +43,7 @@ def _is_constant(layer: Layer) -> bool:
     for x in layer.inputs:
         if not x.is_constant:
             return False
-    return not layer.descriptor._draws and not _has_open_sizes(layer)
+    return type(layer.descriptor) in _SIZELESS or not (layer.descriptor._draws or _has_open_sizes(layer))
 
 
 def _has_open_sizes(layer: Layer) -> bool:
@@ -114,7 +117,7 @@ class Builder(Network):
         tensors = [*builder.inputs.values(), *builder.results, *(v.current for v in builder.variables.values())]
         for layer in layers:
             tensors += layer.inputs + layer.outputs
-        for x in tensors:
+        for x in set(tensors):
             for reader in x.consumers:  # a dead one would otherwise stay a cycle
                 reader.output.producer = None
             x.producer, x.consumers = None, []
@@ -142,8 +145,8 @@ class Builder(Network):
             return super().add(descriptor, *inputs, name=name, dtype=dtype, quantization=quantization)
         if known := self._inferred.get(key := (descriptor, identities)):
             return self.add_unchecked(descriptor, inputs, known[0], name)
-        y = super().add(descriptor, *inputs, name=name)
-        self._inferred[key] = y.info, [x.info for x in inputs]
+        y = Network.add(self, descriptor, *inputs, name=name)
+        self._inferred[key] = y.info, [*map(_info_of, inputs)]
         return y
 
     def add_unchecked(
@@ -232,7 +235,8 @@ class Builder(Network):
 
     def sole_consumer(self, tensor: Tensor) -> Layer | None:
         """The one use of a tensor that nothing else needs, the network's results included."""
-        return tensor.consumers[0] if len(tensor.consumers) == 1 and not self.is_result(tensor) else None
+        readers = tensor.consumers
+        return readers[0] if len(readers) == 1 and not self.is_result(tensor) else None
 
     def replace(self, old: Tensor, new: Tensor) -> None:
         """Makes every use of `old` a use of `new`, which must not depend on `old`, and removes what is left unused."""

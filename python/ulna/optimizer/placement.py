@@ -23,17 +23,20 @@ def resolve_backends(backend_ids: Sequence[str]) -> list[Backend]:
 
 def place(network: Network, backends: Sequence[Backend]) -> list[Placement]:
     """Sets each layer's backend to the first that takes it. All that none takes are reported in one error."""
-    availability = [backend.availability() for backend in backends]
+    absences = [None if (found := backend.availability()) else found.reason for backend in backends]
     placement = []
     refused: dict[tuple[str, str], list[str]] = {}
     for layer in network.layers:
         declined: dict[str, str] = {}
-        for backend, available in zip(backends, availability):
-            if support := available and backend.supports(layer):
+        for backend, absence in zip(backends, absences):
+            if absence is not None:
+                declined[backend.id] = f"unavailable: {absence}"
+            elif support := backend.supports(layer):
                 layer.backend = backend.id
                 placement.append(Placement(layer.name, layer.descriptor.kind, backend.id, declined))
                 break
-            declined[backend.id] = support.reason if available else f"unavailable: {support.reason}"
+            else:
+                declined[backend.id] = support.reason
         else:
             reasons = "; ".join(f"{backend_id}: {reason}" for backend_id, reason in declined.items())
             refused.setdefault((layer.descriptor.kind, reasons), []).append(layer.name)

@@ -21,24 +21,29 @@ def _encoded_type(dtype: DType) -> bytes:
     return _pack(b"d", ord(dtype.kind) | dtype.itemsize << 8)
 
 
-def encode(root: Any) -> Encoded:
-    """Raises OverflowError for an integer of more than 64 bits."""
-    blobs: dict[int, tuple[int, Array]] = {}
-    streams: dict[Stream, int] = {}
+class _Encoder:
+    def __init__(self) -> None:
+        self.blobs: dict[int, tuple[int, Array]] = {}
+        self.streams: dict[Stream, int] = {}
 
-    def other(value: Any) -> bytes:
+    def other(self, value: Any) -> bytes:
+        """For what the native encoder does not know."""
         if type(value) is Register:
             return _pack(b"r", value.index)
         if isinstance(value, np.ndarray):
-            return _pack(b"a", blobs.setdefault(id(value), (len(blobs), value))[0]) + _encoded_type(value.dtype)
+            number, _ = self.blobs.setdefault(id(value), (len(self.blobs), value))
+            return _pack(b"a", number) + _encoded_type(value.dtype)
         if isinstance(value, np.dtype):
             return _encoded_type(value)
         if isinstance(value, Stream):
-            return _pack(b"s", streams.setdefault(value, len(streams)))
+            return _pack(b"s", self.streams.setdefault(value, len(self.streams)))
         if dataclasses.is_dataclass(value):
             parts = [type(value).__name__, *(getattr(value, field.name) for field in dataclasses.fields(value))]
-            return _pack(b"R", len(parts) - 1) + b"".join(_native.encode(part, other) for part in parts)
-        return _native.encode(value.item() if isinstance(value, np.generic) else value.__index__(), other)
+            return _pack(b"R", len(parts) - 1) + b"".join(_native.encode(part, self.other) for part in parts)
+        return _native.encode(value.item() if isinstance(value, np.generic) else value.__index__(), self.other)
 
-    table = _native.encode(root, other)
-    return Encoded(table, [blob for _, blob in blobs.values()], list(streams))
+
+def encode(root: Any) -> Encoded:
+    """Raises OverflowError for an integer of more than 64 bits."""
+    table = _native.encode(root, (encoder := _Encoder()).other)
+    return Encoded(table, [blob for _, blob in encoder.blobs.values()], list(encoder.streams))

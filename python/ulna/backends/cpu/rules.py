@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from ulna._native import layer_identities
 from ulna.core import dims
 from ulna.core.context import LoadContext
 from ulna.core.machine import Target
@@ -23,7 +24,7 @@ STORED_TYPES = (DataType.UINT8, DataType.INT8, DataType.INT16)
 D = TypeVar("D", bound=Descriptor)
 T = TypeVar("T")
 
-_is_constant, _key_of = operator.attrgetter("is_constant"), operator.attrgetter("key")
+_key_of = operator.attrgetter("key")
 
 
 class Declined(Exception):  # noqa: N818
@@ -47,7 +48,8 @@ class Compiler(ABC):
         self.context = context
         #: Whether the network being written is an encoder, whose rows can never be fed to it in pieces.
         self.takes_whole_sequences = False
-        self._choices: dict[Layer, tuple[Sequence[object], Choice]] = {}
+        # Each with the identities of what it was made for, and those objects, which must live.
+        self._choices: dict[Layer, tuple[Choice, bytes, Descriptor, Site]] = {}
 
     @property
     def target(self) -> Target:
@@ -63,11 +65,11 @@ class Compiler(ABC):
 
     def choose_for(self, layer: Layer) -> "Choice":
         """As `choose`. It is asked at several stages, between which most layers do not change."""
-        facts = [layer.descriptor, *layer.input_infos, *layer.output_infos, *filter(_is_constant, layer.inputs)]
-        known, choice = self._choices.get(layer, ([], None))
-        if choice is None or len(known) != len(facts) or not all(map(operator.is_, known, facts)):
-            self._choices[layer] = facts, (choice := self.choose(layer.descriptor, self.site(layer)))
-        return choice
+        known, identities = self._choices.get(layer), layer_identities(layer)
+        if not known or known[1] != identities:
+            site = self.site(layer)
+            known = self._choices[layer] = self.choose(layer.descriptor, site), identities, layer.descriptor, site
+        return known[0]
 
     def forget(self) -> None:
         """Its choices, which refer back to it."""
