@@ -60,6 +60,18 @@ TEST_CASE("working memory grows, and is given back after many small runs") {
   CHECK(memory.most_used() < 1000);
 }
 
+TEST_CASE("a small working memory that is dropped serves the next, and only that") {
+  constexpr size_t kBytes = 1 << 20;
+  const auto marked = [] {
+    Memory dropped;
+    return static_cast<std::byte*>(std::memset(dropped.reserve(kBytes), 7, kBytes));
+  }();
+  Memory next, other;
+  REQUIRE(next.reserve(kBytes) == marked);
+  CHECK(marked[kBytes - 1] == std::byte{7});
+  CHECK(other.reserve(kBytes) != marked);
+}
+
 TEST_CASE("a checksum is CRC-32C, however its bytes are divided") {
   CHECK(crc32c(std::as_bytes(std::span("123456789", 9))) == 0xE3069283);
   std::vector<std::byte> bytes(150'000);

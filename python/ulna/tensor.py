@@ -145,11 +145,13 @@ class TensorInfo:
         self, shape: Iterable[int], dtype: Any = DataType.FLOAT32, quantization: Quantization | None = None
     ) -> None:
         try:
-            shape = tuple(shape)
+            shape = factors = tuple(shape)
             if not _PLAIN.issuperset(map(type, shape)):
                 from ulna.core.dims import settled
 
                 shape = tuple(map(settled, shape))
+                # Many shapes share the product of their open sizes.
+                factors = tuple(sorted(shape, key=lambda size: type(size) is int))
         except (TypeError, ValueError, OverflowError):
             raise InvalidArgumentError(f"expected a shape of integers, found {shape!r}") from None
         dtype = as_data_type(dtype)
@@ -160,7 +162,7 @@ class TensorInfo:
             raise InvalidArgumentError(f"expected a rank of at most {MAX_RANK}, found {len(shape)}")
         if quantization is not None:
             quantization = _checked_quantization(quantization, shape, dtype)
-        size, values = math.prod(shape), self.__dict__
+        size, values = math.prod(factors), self.__dict__
         values["shape"], values["dtype"], values["quantization"] = shape, dtype, quantization
         values["rank"], values["size"], values["nbytes"] = len(shape), size, size * dtype.itemsize
 

@@ -107,6 +107,14 @@ def big_cores(root: _Folder, cpus: Iterable[int]) -> float:
 
 def cgroup_quota(root: _Folder) -> float:
     """The tightest CPU quota on this process, in cores, under cgroup version 1 or 2."""
+    limits = [" ".join(map(_text, files)).split() for files in _quota_files(os.fspath(root))]
+    quotas = (int(limit[0]) / int(limit[1]) for limit in limits if len(limit) == 2 and limit[0].isdigit())
+    return min(quotas, default=math.inf)
+
+
+@functools.cache
+def _quota_files(root: str) -> list[list[str]]:
+    """For each group that can have a quota, those that give it and its period."""
     memberships = [line.split(":", 2) for line in _text(root, "proc/self/cgroup").splitlines()]
 
     def groups(controller: str) -> list[str]:
@@ -115,7 +123,6 @@ def cgroup_quota(root: _Folder) -> float:
         names = [*filter(None, next(paths, "").split("/"))]
         return [os.path.join(root, "sys/fs/cgroup", controller, *names[:depth]) for depth in range(len(names) + 1)]
 
-    limits = [_text(group, "cpu.max").split() for group in groups("")]
-    limits += [f"{_text(g, 'cpu.cfs_quota_us')} {_text(g, 'cpu.cfs_period_us')}".split() for g in groups("cpu")]
-    quotas = (int(limit[0]) / int(limit[1]) for limit in limits if len(limit) == 2 and limit[0].isdigit())
-    return min(quotas, default=math.inf)
+    found = [[f"{group}/cpu.max"] for group in groups("")]
+    found += [[f"{group}/cpu.cfs_quota_us", f"{group}/cpu.cfs_period_us"] for group in groups("cpu")]
+    return [files for files in found if os.path.exists(files[0])]

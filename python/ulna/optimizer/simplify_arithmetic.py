@@ -93,7 +93,7 @@ def simplify_binary(network: Builder, layer: Layer, binary: ElementwiseBinary) -
 
 
 def _all(constant: Tensor, value: float) -> bool:
-    return bool((constant.value == value).all())
+    return all(element == value for element in constant.value.flat)
 
 
 @rewrite(_B.MUL, after=(ElementwiseBinary,), rounds=True)

@@ -161,4 +161,4 @@ def _keeps_items_apart(layer: Layer, batch: int) -> bool:
 
 def _can_slice(x: Tensor, batch: int) -> bool:
     is_per_axis = x.quantization is not None and x.quantization.axis is not None
-    return x.rank > 0 and x.info.size > 0 and x.shape[0] % batch == 0 and not is_per_axis
+    return x.rank > 0 and bool(x.info.size) and x.shape[0] % batch == 0 and not is_per_axis

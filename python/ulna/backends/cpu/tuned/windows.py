@@ -19,6 +19,5 @@ def window_arguments(window: Window, x: Shape, y: Shape) -> dict[str, Any]:
 @dims.recalled
 def accept_window(window: Window, x: TensorInfo) -> None:
     accept_if(x.size, "its input is empty")
-    staged_row = (x.shape[2] + sum(window.padding[1])) * x.shape[3] * 4
-    tall = window.extents[0] + window.strides[0]
-    accept_if(staged_row * tall < 2**31 and math.prod(window.kernel) * x.shape[3] < 2**24, "its window is too large")
+    width, column_bytes = x.shape[2] + sum(window.padding[1]), (window.extents[0] + window.strides[0]) * x.shape[3] * 4
+    accept_if(width * column_bytes < 2**31 and math.prod(window.kernel) * x.shape[3] < 2**24, "its window is too large")
