@@ -56,6 +56,7 @@ py::object recalled(const py::object& function) {
     PyTuple_SET_ITEM(key.ptr(), 0, Py_NewRef(function.ptr()));
     for (size_t at = 0; at < call.positional.size(); ++at)
       PyTuple_SET_ITEM(key.ptr(), at + 1, Py_NewRef(call.positional[at]));
+    if (!own) PyObject_GC_UnTrack(key.ptr());  // only Dims lead back to their results
     py::object result = borrowed(PyDict_GetItemWithError(results.ptr(), key.ptr()));
     if (result || PyErr_Occurred() || !(result = call_with(function, call))) return result;
     if (!own && PyDict_GET_SIZE(recent.ptr()) >= kMostRecent) PyDict_Clear(recent.ptr());

@@ -75,13 +75,11 @@ int init_layer(PyObject* self, PyObject* values, PyObject* keywords) {
   });
 }
 
-py::object info_of(PyObject* x) { return borrowed(as_tensor(x).info); }
-
 py::object infos_of(py::handle tensors) {
   const py::list infos(items_in(tensors).size());
   if (infos.size() != items_in(tensors).size()) throw py::value_error("the tensors changed");
   for (size_t at = 0; at < infos.size(); ++at)
-    PyList_SET_ITEM(infos.ptr(), at, info_of(items_in(tensors)[at]).release().ptr());
+    PyList_SET_ITEM(infos.ptr(), at, Py_NewRef(as_tensor(items_in(tensors)[at]).info));
   return infos;
 }
 
@@ -90,8 +88,11 @@ PyObject* getter(PyObject* self, void*) {
   return or_python_error<PyObject*>(nullptr, [&] { return read(self).release().ptr(); });
 }
 
-int set_info(PyObject* self, PyObject* info, void*) {
-  return or_python_error(-1, [&] { return take_info(as_tensor(self), info ? info : Py_None), 0; });
+// `info` is not a property, since those are several times slower to read.
+int set_in_tensor(PyObject* self, PyObject* name, PyObject* value) {
+  if (!value || !PyUnicode_Check(name) || PyUnicode_CompareWithASCIIString(name, "info"))
+    return PyObject_GenericSetAttr(self, name, value);
+  return or_python_error(-1, [&] { return take_info(*reinterpret_cast<TensorNode*>(self), value), 0; });
 }
 
 py::object first_output(PyObject* layer) { return borrowed(PyList_GetItem(as_layer(layer).outputs, 0)); }
@@ -221,11 +222,10 @@ py::object new_ancestors(const Call& call) {
 }  // namespace
 
 void bind_nodes(py::module_& module) {
-  static PyGetSetDef of_tensors[] = {{"info", getter<info_of>, set_info, nullptr, nullptr}, {}};
   SlottedType<TensorNode>::define(module, "ulna._native.TensorNode",
-                                  {"name", "_info", "_stored", "producer", "consumers", "origin", "is_constant",
-                                   "shape", "rank", "dtype", "quantization"},
-                                  {{Py_tp_init, (void*)init_tensor}, {Py_tp_getset, of_tensors}});
+                                  {"name", "info", "_stored", "producer", "consumers", "origin", "is_constant", "shape",
+                                   "rank", "dtype", "quantization"},
+                                  {{Py_tp_init, (void*)init_tensor}, {Py_tp_setattro, (void*)set_in_tensor}});
   static PyGetSetDef of_layers[] = {{"output", getter<first_output>, nullptr, nullptr, nullptr},
                                     {"input_infos", getter<input_infos>, nullptr, nullptr, nullptr},
                                     {"output_infos", getter<output_infos>, nullptr, nullptr, nullptr},

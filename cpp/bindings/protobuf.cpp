@@ -120,6 +120,7 @@ class MessageDecoder {
     }
     py::tuple values(items.size());
     for (size_t at = 0; at < items.size(); ++at) PyTuple_SET_ITEM(values.ptr(), at, items[at].release().ptr());
+    if (!values.empty() && field.message.is_none()) PyObject_GC_UnTrack(values.ptr());  // it can be in no cycle
     return values;
   }
 

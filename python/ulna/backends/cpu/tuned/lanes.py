@@ -96,22 +96,25 @@ def fillings(window: Window, x: TensorInfo, weights: TensorInfo, y: TensorInfo, 
     found = [Filling(cost(1))]
     if outputs > _MOST_MERGED_VECTORS * lanes:
         return found
-    if not dims.same(is_large := dims.at_least(math.prod(y.shape[:3]), _LEAST_MERGED_PIXELS), 0):
-        is_open, width = dims.is_open(y.shape[2]), dims.nominal(y.shape[2])
-        for merged in range(2, lanes + 1):
-            # Each count that only may divide an open width needs weights of its own, so few of those are offered.
-            is_offered = is_open and merged.bit_count() == 1
-            if width % merged and not is_offered:
-                continue
-            divides = 1 - dims.at_least(y.shape[2] % merged, 1)
-            if dims.same(divides, 1) or (is_offered and dims.is_open(divides)):
-                found.append(Filling(cost(merged), merged, 1, True, is_large * divides))
     if not x.quantization or (per_unit == 4 and y.dtype.itemsize == 1 and _is_plain_int8(weights)):
         for fold in (1 << power for power in range(1, min(lanes, run_units(1)).bit_length())):
             if outputs * fold % lanes == 0 and (vectors := outputs * fold // lanes) <= _MOST_FOLDED_VECTORS:
                 multiplies = max(vectors, _LEAST_COST_OF_A_UNIT) * rows * -(-run_units(1) // fold)
                 finishing = (_COST_OF_FINISHING + (fold - 1) * _COST_OF_FOLDING) * outputs / lanes
                 found.append(Filling(multiplies + finishing, 1, fold, run_units(1) % fold != 0))
+    # Merging is of no use where it costs more than a way that is always allowed.
+    bound = min(way.cost for way in found if not way.adds_zeros)
+    is_open, width = dims.is_open(y.shape[2]), dims.nominal(y.shape[2])
+    for merged in range(2, lanes + 1):
+        # Each count that only may divide an open width needs weights of its own, so few of those are offered.
+        is_offered = is_open and merged.bit_count() == 1
+        if (width % merged and not is_offered) or cost(merged) >= bound:
+            continue
+        if dims.same(is_large := dims.at_least(math.prod(y.shape[:3]), _LEAST_MERGED_PIXELS), 0):
+            break
+        divides = 1 - dims.at_least(y.shape[2] % merged, 1)
+        if dims.same(divides, 1) or (is_offered and dims.is_open(divides)):
+            found.append(Filling(cost(merged), merged, 1, True, is_large * divides))
     return sorted(found, key=lambda way: way[:3])
 
 
