@@ -15,6 +15,7 @@ void bind_frozen(py::module_& module);
 void bind_gil(py::module_& module);
 void bind_nodes(py::module_& module);
 void bind_opencl(py::module_& module);
+void bind_polynomials(py::module_& module);
 void bind_program(py::module_& module);
 void bind_protobuf(py::module_& module);
 void bind_records(py::module_& module);

@@ -31,6 +31,7 @@ PYBIND11_MODULE(_native, module) {
   ulna::bind_frozen(module);
   ulna::bind_gil(module);
   ulna::bind_nodes(module);
+  ulna::bind_polynomials(module);
   ulna::bind_program(module);
   ulna::bind_protobuf(module);
   ulna::bind_records(module);

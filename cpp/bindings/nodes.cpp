@@ -108,6 +108,22 @@ py::object link_layer(const Call& call) {
   return py::none();
 }
 
+void unlink_tensor(PyObject* tensor) {
+  const py::object readers = borrowed(as_tensor(tensor).consumers);
+  assign(as_tensor(tensor).consumers, py::list());
+  assign(as_tensor(tensor).producer, py::none());
+  // A dead one would otherwise stay a cycle.
+  for (PyObject* const reader : items_in(readers)) assign(as_tensor(first_output(reader).ptr()).producer, py::none());
+}
+
+void unlink_all(const py::list& layers, const py::list& ends) {
+  for (const py::handle x : ends) unlink_tensor(x.ptr());
+  for (const py::handle layer : layers) {
+    for (const py::handle tensors : {as_layer(layer.ptr()).inputs, as_layer(layer.ptr()).outputs})
+      for (const py::handle x : tensors) unlink_tensor(x.ptr());
+  }
+}
+
 py::object made_by(const Call& call) {
   const auto [x, kind] = call.exactly<2>();
   PyObject* const producer = as_tensor(x.ptr()).producer;
@@ -234,6 +250,7 @@ void bind_nodes(py::module_& module) {
                                  {"name", "descriptor", "inputs", "outputs", "backend"},
                                  {{Py_tp_init, (void*)init_layer}, {Py_tp_getset, of_layers}});
   module.attr("link") = make_function(link_layer);
+  module.def("unlink_all", unlink_all);
   module.attr("made_by") = make_function(made_by);
   module.attr("producer_kinds") = make_function(producer_kinds);
   module.attr("layer_identities") = make_function(layer_identities);

@@ -1,5 +1,6 @@
 // Python's records to and from the tables that plans/decoder.h reads.
 #include <bit>
+#include <unordered_map>
 
 #include "bindings/functions.h"
 
@@ -29,7 +30,9 @@ class RecordWriter {
     } else if (PyDict_CheckExact(object) || PyList_CheckExact(object) || PyTuple_Check(object)) {
       write_members(value);
     } else {
-      table_ += std::string_view(py::bytes(other_(value)));
+      auto& [kept, bytes] = others_[object];
+      if (!kept) bytes = py::bytes(other_(value)), kept = borrowed(value);
+      table_ += bytes;
     }
   }
 
@@ -70,6 +73,8 @@ class RecordWriter {
   }
 
   py::handle other_;
+  // A few registers and types come up again and again.
+  std::unordered_map<PyObject*, std::pair<py::object, std::string>> others_;
   std::string table_;
 };
 

@@ -2,6 +2,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from ulna.core.machine import Target
+from ulna.core.polynomials import Bounds, Polynomial
 from ulna.core.records import Fields
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Descriptor
@@ -81,6 +82,10 @@ def recalled(function: _F) -> _F:
 def same_or(otherwise: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
     """Compares ints, Dims and tuples of them, and leaves to `otherwise` what their examples do not settle."""
 
+def polynomial_value(a: Polynomial, values: Sequence[int]) -> int: ...
+def polynomial_bounds(a: Polynomial, ranges: Sequence[Bounds]) -> Bounds:
+    """Term by term, so they may be wider than the true ones."""
+
 class TensorNode:
     name: str
     info: TensorInfo
@@ -117,6 +122,9 @@ class LayerNode:
 
 def link(layer: Layer) -> None:
     """Makes it a consumer of its inputs, and the producer of its outputs."""
+
+def unlink_all(layers: list[Layer], ends: list[Tensor]) -> None:
+    """Leaves their tensors, and `ends`, with no producer or consumers. Any other consumer loses its output."""
 
 def made_by(x: Tensor, kind: type[_T]) -> tuple[_T, list[Tensor]] | None:
     """The descriptor and inputs of the producer, if it is of exactly that kind."""

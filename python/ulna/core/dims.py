@@ -30,6 +30,7 @@ LARGEST_SIZE = 2**48
 _NOMINAL_SIZE = 256
 # A product of n sums has 2^n terms, so one with more than this is not multiplied out.
 _MOST_TERMS = 256
+_WHOLE = int, np.integer
 
 #: The layer being worked on, which is blamed for any size that it pins.
 current_layer: ContextVar[str] = ContextVar("ulna_layer", default="")
@@ -325,13 +326,13 @@ def _polynomial(value: Any) -> Polynomial:
 
 
 def _settled_polynomial(size: Any) -> Polynomial:
-    if type(size) is Dim and size.substitutions != len(size.trace._substitutions):
-        size = size.trace.dim(size.polynomial)
-    return size.polynomial if type(size) is Dim else polynomials.constant(int(size))
+    if type(size) is not Dim:
+        return polynomials.constant(int(size))
+    return size.polynomial if size.substitutions == len(size.trace._substitutions) else _polynomial(settled(size))
 
 
 def _is_whole(value: Any) -> bool:
-    return type(value) is Dim or isinstance(value, int | np.integer)
+    return type(value) is Dim or isinstance(value, _WHOLE)
 
 
 def _plain(value: Any) -> Any:

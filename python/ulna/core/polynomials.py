@@ -1,13 +1,17 @@
 """Polynomials with integer coefficients, over variables that are known by their numbers."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import TypeAlias
+
+from ulna import _native
 
 #: Each term's variables, in order, and its coefficient. Terms of lower degree come first, and none is zero.
 Polynomial: TypeAlias = tuple[tuple[tuple[int, ...], int], ...]
 #: The lowest and highest value.
 Bounds: TypeAlias = tuple[int, int]
+
+value, bounds = _native.polynomial_value, _native.polynomial_bounds
 
 
 def _of(terms: Mapping[tuple[int, ...], int]) -> Polynomial:
@@ -79,6 +83,8 @@ def reduce_fraction(a: Polynomial, divisor: int) -> tuple[Polynomial, Polynomial
 def split(a: Polynomial) -> tuple[int, Polynomial, int]:
     """(f, p, c) such that a, which is not constant, is f * p + c. All multiples and shifts of a share their p."""
     offset, terms = (0, a) if a[0][0] else (a[0][1], a[1:])
+    if len(terms) == 1:
+        return terms[0][1], ((terms[0][0], 1),), offset
     factor = math.gcd(*[c for _, c in terms]) * (1 if terms[-1][1] > 0 else -1)
     return factor, terms if factor == 1 else tuple([(variables, c // factor) for variables, c in terms]), offset
 
@@ -101,28 +107,3 @@ def substitute(a: Polynomial, values: Mapping[int, Polynomial]) -> Polynomial:
             term = multiply(term, substitute(values[variable], values) if variable in values else linear(variable))
         result = add(result, term)
     return result
-
-
-def value(a: Polynomial, values: Sequence[int]) -> int:
-    total = 0
-    for variables, term in a:
-        for variable in variables:
-            term *= values[variable]
-        total += term
-    return total
-
-
-def bounds(a: Polynomial, ranges: Sequence[Bounds]) -> Bounds:
-    """Term by term, so they may be wider than the true ones."""
-    low = high = 0
-    for variables, coefficient in a:
-        least = most = coefficient
-        for variable in variables:
-            first, last = ranges[variable]
-            if first >= 0:
-                least, most = least * (first if least > 0 else last), most * (last if most > 0 else first)
-            else:
-                corners = least * first, least * last, most * first, most * last
-                least, most = min(corners), max(corners)
-        low, high = low + least, high + most
-    return low, high

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ulna._native import info_identities, link, move_uses, unlink_unused
+from ulna._native import info_identities, link, move_uses, unlink_all, unlink_unused
 from ulna.core import dims, limits
 from ulna.core.spans import Span
 from ulna.errors import InvalidArgumentError
@@ -114,13 +114,8 @@ class Builder(Network):
         builder, layers = cls(), network.layers
         builder.inputs, builder.outputs, builder.variables = network.inputs, network.outputs, network.variables
         builder._folds = network._folds
-        tensors = [*builder.inputs.values(), *builder.results, *(v.current for v in builder.variables.values())]
-        for layer in layers:
-            tensors += layer.inputs + layer.outputs
-        for x in set(tensors):
-            for reader in x.consumers:  # a dead one would otherwise stay a cycle
-                reader.output.producer = None
-            x.producer, x.consumers = None, []
+        currents = [variable.current for variable in builder.variables.values()]
+        unlink_all(layers, [*builder.inputs.values(), *builder.results, *currents])
         for layer in layers:
             builder._connect(layer)
         return builder

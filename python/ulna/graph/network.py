@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from ulna.errors import Error, InvalidArgumentError, ModelError, require
 from ulna.graph.nodes import Layer, Tensor
 from ulna.layers import Descriptor
 from ulna.tensor import Array, Quantization, TensorInfo, plain_info
+
+_info_of = attrgetter("info")
 
 
 class Variable:
@@ -152,8 +155,7 @@ class Network:
 
 
 def _input_infos(descriptor: Descriptor, inputs: Sequence[Tensor]) -> list[TensorInfo]:
-    infos = [x.info for x in inputs if isinstance(x, Tensor)]
-    if len(infos) != len(inputs) or not isinstance(descriptor, Descriptor):
+    if not {Tensor}.issuperset(map(type, inputs)) or not isinstance(descriptor, Descriptor):
         found = ", ".join(type(argument).__name__ for argument in (descriptor, *inputs))
         raise InvalidArgumentError(f"expected a descriptor and tensors, found {found}")
-    return infos
+    return [*map(_info_of, inputs)]

@@ -69,6 +69,6 @@ def make_ready(network: Builder, fuse: bool = True, ends_in_cut: bool = False) -
 
 def constant_bytes(network: Network) -> int:
     members = network.layers
-    own = sum(x.info.nbytes for x in {x for layer in members for x in layer.inputs if x.is_constant})
+    own = sum([x.info.nbytes for x in {x for layer in members for x in layer.inputs if x.is_constant}])
     fields = (x for layer in members if type(layer.descriptor) in (If, While) for x in vars(layer.descriptor).values())
     return own + sum(constant_bytes(inner) for inner in fields if isinstance(inner, Network))

@@ -54,7 +54,7 @@ def inverse(order: Order) -> Order:
 
 
 def permuted(values: tuple[T, ...], order: Order) -> tuple[T, ...]:
-    return tuple([values[axis] for axis in order])
+    return tuple(map(values.__getitem__, order))
 
 
 def reorder(layer: Layer, known: Tensor, order: Order) -> Reordering | None:

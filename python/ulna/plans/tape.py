@@ -1,5 +1,6 @@
 """Writes a trace's guards, and the arithmetic behind its Dims, as a tape."""
 
+import functools
 import struct
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
@@ -29,7 +30,6 @@ class Tape:
         self._trace = trace
         self._registers: dict[Instruction, int] = {}
         self._written: dict[Polynomial | int, int] = {}
-        self._replacements: dict[Dim, Register | int] = {}
         for relation, polynomial in trace.guards:
             is_least = relation == "is_zero" and _LEAST_NEGATED in polynomial
             self._write(relation, self._above_least(polynomial) if is_least else self._polynomial(polynomial))
@@ -40,13 +40,11 @@ class Tape:
 
     def without_dims(self, value: T) -> T:
         """A copy of tuples, lists and dicts, however nested, with a Register for each Dim."""
-        return _native.replace_each(value, Dim, self._register) if self._trace.symbols else value
+        return _native.replace_each(value, Dim, functools.cache(self._register)) if self._trace.symbols else value
 
     def _register(self, dim: Dim) -> Register | int:
-        if (found := self._replacements.get(dim)) is None:
-            size: Any = settled(dim)
-            found = self._replacements[dim] = Register(self._polynomial(size.polynomial)) if type(size) is Dim else size
-        return found
+        size: Any = settled(dim)
+        return Register(self._polynomial(size.polynomial)) if type(size) is Dim else size
 
     def _write(self, operation: str, a: int, b: int = 0) -> int:
         return self._registers.setdefault((operation, a, b), len(self._registers))

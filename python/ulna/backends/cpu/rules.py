@@ -131,7 +131,7 @@ class Recipe:
     takes_input_slope: bool = False
 
     def reads(self, inputs: Sequence[T]) -> list[T]:
-        return list(inputs) if self.inputs is None else [inputs[index] for index in self.inputs]
+        return list(inputs) if self.inputs is None else [*map(inputs.__getitem__, self.inputs)]
 
     def spec(self, operands: Sequence[Place | Array] = (), label: str = "", link: LinkSpec | None = None) -> StepSpec:
         arguments = self.arguments()

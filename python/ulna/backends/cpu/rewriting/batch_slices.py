@@ -10,7 +10,7 @@ from ulna.core.records import frozen, replace
 from ulna.core.spans import Span
 from ulna.graph.builder import Builder
 from ulna.graph.network import Network
-from ulna.graph.nodes import Layer, Tensor
+from ulna.graph.nodes import Layer
 from ulna.layers.activation import Pointwise
 from ulna.layers.base import Descriptor, Infos, normalize_axes
 from ulna.layers.weighted import Weighted
@@ -114,7 +114,7 @@ def _keeps_items_apart(layer: Layer, batch: int) -> bool:
     """Whether each of `batch` equal slices of the output's first axis depends only on the same slice of the inputs."""
     descriptor, y = layer.descriptor, layer.output
     computed = [x for x in layer.inputs if not x.is_constant]
-    if layer.backend != BACKEND_ID or not computed or not all(_can_slice(x, batch) for x in (*computed, y)):
+    if layer.backend != BACKEND_ID or not computed or not all(_can_slice(x.info, batch) for x in (*computed, y)):
         return False
     first = layer.inputs[0]
     if isinstance(descriptor, layers.Reshape):
@@ -159,6 +159,7 @@ def _keeps_items_apart(layer: Layer, batch: int) -> bool:
     return False
 
 
-def _can_slice(x: Tensor, batch: int) -> bool:
+@dims.recalled
+def _can_slice(x: TensorInfo, batch: int) -> bool:
     is_per_axis = x.quantization is not None and x.quantization.axis is not None
-    return x.rank > 0 and bool(x.info.size) and x.shape[0] % batch == 0 and not is_per_axis
+    return x.rank > 0 and bool(x.size) and x.shape[0] % batch == 0 and not is_per_axis
