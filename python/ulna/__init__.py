@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 from ulna import _bytecode  # noqa: F401  # first, since it serves the imports below
 from ulna.core import late_names
-from ulna.core.preparation import importing as _importing
+from ulna.core.preparation import collector_paused as _collector_paused
 from ulna.errors import BackendError, Error, InvalidArgumentError, ModelError, UnsupportedError
 
-with _importing("the package"):
+with _collector_paused("importing Ulna"):
     from ulna.model import Model, load
     from ulna.plans.descriptions import TensorSpec
     from ulna.tensor import DataType, Quantization, TensorInfo

@@ -14,7 +14,7 @@ from ulna.core import limits, system
 from ulna.core.context import DEFAULT_BACKENDS, LoadContext, current_profiler
 from ulna.core.forking import cached_property, fork_safe_lock
 from ulna.core.machine import Target
-from ulna.core.preparation import collect_dropped, count_when_dropped, importing, preparing
+from ulna.core.preparation import collect_dropped, collector_paused, count_when_dropped, preparing
 from ulna.core.records import NamedTuple
 from ulna.errors import Error, InvalidArgumentError, ModelError, StepsNeeded, out_of_memory
 from ulna.loading import Opened, backend_ids, data_folder, open_model, runs_as_plan
@@ -341,7 +341,7 @@ def _checked(opened: Opened, inputs: Sequence[TensorSpec]) -> CheckedSource:
 
 
 def _tracer(opened: Opened, inputs: Sequence[TensorSpec], names: OutputNames, context: LoadContext) -> Tracer:
-    with importing("the compiler"):
+    with collector_paused("importing the compiler"):
         from ulna.compiler import Tracer
 
     opened.source.pack_weights(partial(_settle, opened))

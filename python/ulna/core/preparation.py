@@ -23,7 +23,7 @@ _dropped_sizes: list[int] = []
 def preparing(activity: str) -> Iterator[None]:
     """Arithmetic on a model's numbers gives IEEE results, not warnings, and exhaustion is an error of Ulna's."""
     try:
-        with _collector_paused(), np.errstate(all="ignore"):
+        with collector_paused(activity), np.errstate(all="ignore"):
             yield
     except MemoryError as error:
         raise out_of_memory(activity, error) from None
@@ -32,32 +32,27 @@ def preparing(activity: str) -> Iterator[None]:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused(activity: str) -> Iterator[None]:
     """It would otherwise walk the whole process, more than once, only because a graph is many small objects."""
     if pausing := gc.isenabled():
         _pauses.append(None)
         gc.disable()
     try:
         yield
+        _age_once(activity)
     finally:
         if pausing:
             gc.enable()
             del _pauses[-1:]
 
 
-@contextmanager
-def importing(part: str) -> Iterator[None]:
-    """The first time, all that is young then moves to the collector's oldest generation, unread.
-
-    Most of it is Ulna's classes and functions, and walking those on their way there adds a tenth to a first load.
-    """
-    with _collector_paused():
-        yield
-        _age_once(part)
-
-
 @functools.cache
-def _age_once(part: str) -> None:
+def _age_once(activity: str) -> None:
+    """Moves all that is young to the collector's oldest generation, unread.
+
+    After the first time that anything is done, most of that is the classes and functions that it imported. Walking
+    those on their way there adds a tenth to a first load.
+    """
     if not gc.get_freeze_count():  # or what the program has frozen would thaw too
         gc.freeze()
         gc.unfreeze()

@@ -6,7 +6,7 @@ import codecs
 import os
 from typing import TYPE_CHECKING
 
-from ulna.core.preparation import importing, preparing
+from ulna.core.preparation import preparing
 from ulna.errors import InvalidArgumentError, ModelError, reading
 from ulna.plans.stored import CompiledFile, ModelFile, refuse_if_cut_short
 from ulna.tensor import Buffer
@@ -119,8 +119,7 @@ def _parse_onnx(
 ) -> Source:
     from pathlib import Path
 
-    with importing("the ONNX importer"):
-        from ulna.formats.onnx import OnnxSource
+    from ulna.formats.onnx import OnnxSource
 
     if isinstance(model, str | os.PathLike):
         source = OnnxSource(file, Path(model).absolute().parent, Path(model).resolve().parent)
