@@ -1,7 +1,7 @@
 """The two kinds of node in a Network: tensors and layers."""
 
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from ulna import _native
 from ulna.errors import InvalidArgumentError
@@ -10,7 +10,7 @@ from ulna.tensor import Array
 #: Constants of up to this many elements are computed at once and known by their contents.
 SMALL_CONSTANT = 1024
 
-_value_of = operator.attrgetter("value")
+_value_of, _kind_of = operator.attrgetter("value"), operator.attrgetter("descriptor.__class__")
 
 
 class _Identity:
@@ -86,3 +86,7 @@ class Layer(_native.LayerNode):
 
     def __repr__(self) -> str:
         return f"{self.descriptor.kind} layer {self.name!r}"
+
+
+def kinds_of(layers: Iterable[Layer]) -> set[type]:
+    return set(map(_kind_of, layers))

@@ -98,11 +98,12 @@ def merge_pads(network: Builder, layer: Layer, outer: Pad) -> Tensor | None:
 def merge_concats(network: Builder, layer: Layer, concat: Concat) -> Tensor | None:
     rank = layer.output.rank
 
+    def joins_alike(other: Layer | None) -> bool:
+        join = other and other.descriptor
+        return isinstance(join, Concat) and (join.axis - concat.axis) % rank == 0
+
     def is_nested(x: Tensor) -> bool:
-        ends = x.producer, network.sole_consumer(x)
-        return all(
-            e and isinstance(e.descriptor, Concat) and (e.descriptor.axis - concat.axis) % rank == 0 for e in ends
-        )
+        return joins_alike(x.producer) and joins_alike(network.sole_consumer(x))
 
     if is_nested(layer.output):  # left to the outermost, which keeps a long chain linear
         return None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ulna.graph.builder import Builder
 from ulna.graph.control_flow import If, While
+from ulna.graph.nodes import kinds_of
 from ulna.layers import BatchMatMul, Pooling, Transpose
 from ulna.layers.weighted import Weighted
 from ulna.optimizer import (
@@ -55,7 +56,7 @@ def _rewrites(has_weights_or_windows: bool) -> Sequence[Sequence[Rewrite]]:
 
 def simplify(network: Builder, results_decide: bool = False) -> None:
     """`results_decide` says that the last bits of the results may decide something further on."""
-    kinds = {type(layer.descriptor) for layer in network.layers}
+    kinds = kinds_of(network.layers)
     if While in kinds:
         from ulna.graph.loop_trimming import trim_loops
 

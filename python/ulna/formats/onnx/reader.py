@@ -104,6 +104,8 @@ class Reader:
         self._functions = {(_domain(f), f.name, f.overload): f for f in model.functions}
         self._function_nodes = 0
         self._stream_numbers = itertools.count()
+        #: Of the nodes read so far, those in subgraphs and functions too.
+        self.op_types: set[str] = set()
         self._widened: dict[str, str] = {}
         self._refusals: dict[str, list[str]] = defaultdict(list)
 
@@ -226,6 +228,7 @@ class Reader:
         for x in () if op_type in _WIDENING_READERS else widened:
             refuse(f"element type {self._widened[x]}")
         operator = find(op_type, opset)
+        self.op_types.add(op_type)
         if operator is None and (function := self._functions.get((domain, proto.op_type, proto.overload))):
             body = self._function(function, inputs, attributes, replace(context, prefix=f"{name}/"))
             return Node(name, op_type, opset, inputs, outputs, call_function, {"body": body}, True, True, True, inputs)

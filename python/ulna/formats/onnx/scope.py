@@ -147,7 +147,7 @@ class Scope(Algebra):
         for name, y in zip(node.outputs, results):
             if name:
                 self.values[name] = y
-                if isinstance(y, Tensor) and y.name in ("", node.name):
+                if type(y) is Tensor and y.name in ("", node.name):
                     y.name = name
 
     def _lower_converting(self, node: Node, inputs: list[Value]) -> Any:

@@ -11,7 +11,7 @@ from ulna.core.records import replace
 from ulna.errors import Error, ModelError, StepsNeeded, UnsupportedError
 from ulna.formats.onnx.labels import declare_labels_as_indices
 from ulna.formats.onnx.maps import declare_maps_as_rows
-from ulna.formats.onnx.panels import hold_in_panels
+from ulna.formats.onnx.panels import WEIGHTS, hold_in_panels
 from ulna.formats.onnx.reader import Reader, declared_shape
 from ulna.formats.onnx.schema import ValueInfoProto, parse_model
 from ulna.formats.onnx.scope import Scope
@@ -58,8 +58,9 @@ class OnnxSource(Source):
         self.outputs = [_spec(y, "output", reader) for y in outputs]
         self._graph = reader.read()
         # A mapped copy comes with a plan, so its weights may never be wanted.
-        self._panels_lock = fork_safe_lock() if isinstance(file, memoryview) else None
-        if not self._panels_lock:
+        may_have_blocks = not reader.op_types.isdisjoint(WEIGHTS)
+        self._panels_lock = fork_safe_lock() if may_have_blocks and isinstance(file, memoryview) else None
+        if may_have_blocks and not self._panels_lock:
             hold_in_panels(self._graph, self._released)
         defaults = [x for x in model.graph.input if x.name in constants and model.ir_version >= _OVERRIDING_IR_VERSION]
         self.overridable = [

@@ -7,6 +7,7 @@ from ulna.backends.cpu.rewriting.expansions import inline_expansions
 from ulna.backends.cpu.rules import Compiler
 from ulna.core.dims import same
 from ulna.graph.builder import Builder
+from ulna.graph.nodes import kinds_of
 from ulna.layers import (
     Activation,
     BatchMatMul,
@@ -27,7 +28,7 @@ def rewrite(network: Builder, compiler: Compiler) -> None:
 
         slice_batch(network, compiler.target)
     layers = network.layers
-    kinds = {type(layer.descriptor) for layer in layers}
+    kinds = kinds_of(layers)
     rare_kinds = {kind.__name__ for kind in kinds}  # by name, since their own modules may not be needed either
     if IntegerMatMul in kinds:
         from ulna.backends.cpu.rewriting.products import fuse_dynamic_products
@@ -65,7 +66,7 @@ def rewrite(network: Builder, compiler: Compiler) -> None:
         from ulna.backends.cpu.rewriting.channel_gathers import gather_channels
 
         gather_channels(network)
-    if any(isinstance(x.descriptor, Weighted) or x.descriptor.kind == "ChannelAffine" for x in network.layers):
+    if any(issubclass(kind, Weighted) or kind.__name__ == "ChannelAffine" for kind in kinds_of(network.layers)):
         from ulna.backends.cpu.rewriting.tails import fuse_tails
 
         fuse_tails(network)

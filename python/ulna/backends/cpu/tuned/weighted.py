@@ -49,7 +49,7 @@ def _weighted(descriptor: Descriptor, site: Site) -> Choice:
         return as_image(layer, site)
     if not isinstance(layer, DepthwiseConvolution):
         direct = gemm_recipe(layer, site, ending)
-        if not isinstance(layer, Convolution):
+        if not isinstance(layer, Convolution) or site.inputs[1].shape[1:3] == (1, 1):
             return direct
         return winograd_recipe(layer, site, ending) or winograd_line_recipe(layer, site, ending) or direct
     if x.shape[3] == y.shape[3]:
