@@ -11,8 +11,9 @@ from ulna._native import bytes_to_line
 #: Buffers start on a cache line, so that no full-width vector access straddles two.
 ALIGNMENT = 64
 
-# NumPy asks for huge pages from 4 MiB on.
-_SLAB_BYTES, _LEAST_CARVED_BYTES, _MOST_CARVED_BYTES = 8 << 20, 128 << 10, 4 << 20
+# NumPy asks for huge pages from 4 MiB on. A small model would leave most of one empty, so its slab is smaller.
+_FIRST_SLAB_BYTES, _SLAB_BYTES = 2 << 20, 8 << 20
+_LEAST_CARVED_BYTES, _MOST_CARVED_BYTES = 128 << 10, 4 << 20
 
 _carving = threading.local()
 
@@ -28,8 +29,9 @@ def weight_bytes(size: int) -> np.ndarray[Any, np.dtype[Any]]:
     if not _LEAST_CARVED_BYTES <= size < _MOST_CARVED_BYTES:
         return aligned_bytes(size)
     latest, start = getattr(_carving, "place", (lambda: None, 0))
-    if (slab := latest()) is None or start + size > _SLAB_BYTES:
-        slab = np.empty(_SLAB_BYTES, np.uint8)
+    if (slab := latest()) is None or start + size > len(slab):
+        is_first = slab is None and size + ALIGNMENT <= _FIRST_SLAB_BYTES
+        slab = np.empty(_FIRST_SLAB_BYTES if is_first else _SLAB_BYTES, np.uint8)
         start = bytes_to_line(slab)
     _carving.place = weakref.ref(slab), start + size + -size % ALIGNMENT
     return slab[start : start + size]
