@@ -26,7 +26,7 @@ def test_a_graph_may_be_deeper_than_the_stack():
 )
 def test_nesting_without_end_is_an_error(walk):
     nested = ()
-    for _ in range(100_000):
+    for _ in range(1_000_000):
         nested = (nested,)
     with pytest.raises(RecursionError):
         walk(nested)

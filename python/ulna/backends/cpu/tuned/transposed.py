@@ -136,8 +136,8 @@ def _phase_weights(
         full[:, *(slice(0, extent, step) for extent, step in zip(window.extents, window.dilations))] = values
         split = full.reshape(groups, -1, height, down, width, across, weights.shape[3])
         taken = split[:, :, *(slice(r.start, r.stop, r.step) for run in runs for r in (run.taps, run.phases))]
-        result = taken[:, :, ::-1, :, ::-1].transpose(0, 3, 5, 1, 2, 4, 6).copy()
-        result.shape = -1, *result.shape[4:]
+        by_phase = taken[:, :, ::-1, :, ::-1].transpose(0, 3, 5, 1, 2, 4, 6)
+        result = by_phase.reshape(-1, *by_phase.shape[4:]).copy()  # views of it keep it shared only if it is no view
         result.flags.writeable = False
         return result
 
