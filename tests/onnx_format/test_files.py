@@ -55,6 +55,12 @@ def test_an_output_that_is_only_a_name_gets_its_type(node):
     assert [y.dtype for y in ulna.load(model.SerializeToString()).outputs] == [np.float32, np.int64]
 
 
+@pytest.mark.parametrize("attributes", ["value = float {3}, mark = 1", 'a_mark = "value", value_float = 3.0'])
+def test_a_constant_may_carry_the_marks_of_a_tool(attributes):
+    model = parse(f"g (float x) => (float y) {{ c = Constant<{attributes}>() y = Mul(x, c) }}")
+    assert ulna.load(model.SerializeToString()).run(2.0)["y"] == 6
+
+
 def test_unsorted_nodes():
     model = linear()
     model.graph.node.reverse()

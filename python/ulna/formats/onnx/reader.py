@@ -44,6 +44,7 @@ from ulna.tensor import Array, TensorInfo, plain_info
 # The only operators whose results do not change when a constant input is read into a wider type.
 _WIDENING_READERS = {"Cast", "DequantizeLinear", "com.microsoft.DequantizeLinear", "com.microsoft.GatherBlockQuantized"}
 _CONSTANT_TYPES = {"value_float": "f4", "value_floats": "f4", "value_int": "i8", "value_ints": "i8"}
+_CONSTANT_VALUES = {"value", "sparse_value", "value_string", "value_strings", *_CONSTANT_TYPES}
 _A = AttributeProto
 _NUMBERS = {_A.INT: "i", _A.INTS: "ints", _A.FLOAT: "f", _A.FLOATS: "floats"}
 #: Where an attribute of each of these types has its value.
@@ -201,7 +202,8 @@ class Reader:
             return _PLACEHOLDER
 
     def _constant(self, proto: NodeProto, context: _Context) -> Tensor:
-        attributes = _attributes(proto, context)
+        # Tools leave their own marks on constants, and ONNX Runtime lets them.
+        attributes = {key: value for key, value in _attributes(proto, context).items() if key in _CONSTANT_VALUES}
         if len(attributes) != 1 or len(proto.output) != 1:
             raise ModelError("expected one value and one output")
         ((kind, attribute),), (name,) = attributes.items(), proto.output
