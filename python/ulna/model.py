@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from ulna.plans.specs import VariantSpec
     from ulna.plans.summaries import Placement, Summary
     from ulna.plans.variants import TracedVariant
+    from ulna.plans.vocabularies import Vocabularies
     from ulna.runtime.checked_source import CheckedSource
     from ulna.runtime.network_cache import NetworkCache, Stage
     from ulna.saving import Coverage
@@ -184,6 +185,20 @@ class Model:
 
         return NetworkCache(_checked(self._opened, self.inputs), self.backends, self._context, self._state)
 
+    @cached_property
+    def _vocabularies(self) -> Vocabularies | None:
+        if not self.vocabularies:
+            return None
+        from ulna.plans.vocabularies import Vocabularies
+
+        return Vocabularies(self.vocabularies)
+
+    @property
+    def vocabularies(self) -> dict[str, tuple[str, ...]]:
+        """For each input and output that the file declares as strings, those that its int64 indices stand for."""
+        header = self._opened.description.header
+        return {name: tuple(strings) for name, strings in header.vocabularies.items()} if header else {}
+
     @property
     def isa(self) -> str:
         """The instruction set that CpuAcc uses, such as "avx2"."""
@@ -293,8 +308,10 @@ class Model:
         return latest
 
     def _feed(self, inputs: Any) -> dict[str, Array]:
-        from ulna.plans.arrays import input_arrays
+        from ulna.plans.arrays import by_name, input_arrays
 
+        if self._vocabularies:
+            inputs, _ = self._vocabularies.encoded(by_name(inputs, self._input_dtypes), takes_indices=True)
         return input_arrays(inputs, self._input_dtypes)
 
     def _run_in_steps(self, stepped: _Stepped, feed: dict[str, Array]) -> dict[str, Array]:
@@ -443,6 +460,10 @@ class Internals:
     def description(self) -> Description:
         """It needs no parsing."""
         return self._model._opened.description
+
+    @property
+    def vocabularies(self) -> Vocabularies | None:
+        return self._model._vocabularies
 
     def keep_inferred_shapes(self, shapes: Mapping[str, Sequence[int | str | None]]) -> None:
         """In the description, and so in the cache."""

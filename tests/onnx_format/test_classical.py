@@ -3,7 +3,6 @@
 import itertools
 
 import numpy as np
-import onnx.parser
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
@@ -11,7 +10,6 @@ import ulna
 import ulna.compat.onnxruntime
 from harness import FAST_ENGINES, assert_same, load_model
 from onnx_format.models import case, floats, integers, oracle
-from ulna import tools
 from ulna.formats.onnx.forests import MODES
 
 _rng = np.random.default_rng(0)
@@ -124,6 +122,9 @@ def encoders():
         "LabelEncoder", integers(3, 3, low=0, high=3), keys_int64s=[2, 0], values_floats=[0.5, 7], default_float=9.0
     )
     yield ml("LabelEncoder", np.float32([1, np.nan, 2]), keys_floats=[np.nan, 2], values_int64s=[2**60 + 1, 7])
+    extremes = np.int64([-(2**63), -4, -3, -2, -1, 0, 1, 2, 2**62, 2**63 - 2, 2**63 - 1])
+    for keys in ([-3, 1, -1], [2**63 - 1, 2**63 - 3], [-(2**63)], [2**62, -3, 2**63 - 1]):
+        yield ml("LabelEncoder", extremes, keys_int64s=keys, values_int64s=[5, 6, 7][: len(keys)], default_int64=9)
 
 
 FAMILIES = trees, newer_trees, margins, encoders
@@ -201,7 +202,7 @@ def test_transforms_are_numbered_as_the_standard_says(engine):
 
 def test_an_unknown_category_fails_unless_it_may_be_zeros(engine):
     example = ml("OneHotEncoder", np.int64([3]), cats_int64s=[2, 0], zeros=0)
-    with pytest.raises(ulna.InvalidArgumentError, match="outside"):
+    with pytest.raises(ulna.InvalidArgumentError, match="unknown categories"):
         load_model(example.model([floats(1, 2)]).SerializeToString(), engine).run(example.feed)
 
 
@@ -216,84 +217,3 @@ def test_the_maps_of_zip_map_are_rows_but_to_a_session():
         for session in (ulna.compat.onnxruntime.InferenceSession(data), oracle(model))
     )
     assert ours == theirs
-
-
-LABELS = ["white", "rosé", "red"]
-PICKED = "i = ArgMax<axis = 1, keepdims = 0>(x)"
-CLASSES = 'classlabels_strings = ["white", "rosé", "red"]'
-LINEAR = f"{CLASSES}, coefficients = [1., 0., 0., 0., 1., 0., 0., 0., 1.]"
-STUMPS = """nodes_treeids = [0, 0, 0], nodes_nodeids = [0, 1, 2], nodes_featureids = [0, 0, 0],
-    nodes_modes = ["BRANCH_LEQ", "LEAF", "LEAF"], nodes_values = [1., 0., 0.], nodes_truenodeids = [1, 0, 0],
-    nodes_falsenodeids = [2, 0, 0], class_treeids = [0, 0], class_nodeids = [1, 2], class_ids = [2, 1],
-    class_weights = [1., 1.]"""
-
-
-def labelling(nodes, outputs="string[n] y"):
-    constants = 'string[3] names = {"white", "rosé", "red"},' if "names" in nodes else ""
-    return onnx.parser.parse_model(
-        f"""<ir_version: 8, opset_import: ["": 17, "ai.onnx.ml": 3]>
-        g (float[n, 3] x) => ({outputs}) <{constants} int64[1] flat = {{-1}}> {{ {nodes} }}"""
-    )
-
-
-@pytest.mark.parametrize(
-    "nodes",
-    [
-        f"y, scores = ai.onnx.ml.LinearClassifier<{LINEAR}, intercepts = [0., 0., 0.]>(x)",
-        f"a, scores = ai.onnx.ml.SVMClassifier<{LINEAR}, rho = [0.], kernel_params = [0., 0., 0.]>(x) y = Identity(a)",
-        f"a, scores = ai.onnx.ml.TreeEnsembleClassifier<{CLASSES}, {STUMPS}>(x) y = Cast<to = 8>(a)",
-        f"{PICKED} a = ai.onnx.ml.ArrayFeatureExtractor(names, i) b = Concat<axis = 0>(a) y = Reshape(b, flat)",
-        f'{PICKED} a = Constant<value = string[3] {{"same", "other", "same"}}>() y = Gather(a, i)',
-    ],
-    ids=["linear", "svm", "trees", "initializer", "constant"],
-)
-def test_a_session_gives_labels_that_are_strings(nodes):
-    model, feed = labelling(nodes), {"x": np.float32([[0, 1, 3], [2, 0, 1], [0, 2, 1], [3, 1, 0]])}
-    ours, theirs = ulna.compat.onnxruntime.InferenceSession(model.SerializeToString()), oracle(model)
-    (expected,) = theirs.run(None, feed)
-    for y in (*ours.run(None, feed), *ours.run(["y"], feed)):
-        assert (y.dtype, y.tolist()) == (expected.dtype, expected.tolist())
-    assert [(y.type, y.shape) for y in ours.get_outputs()] == [(y.type, y.shape) for y in theirs.get_outputs()]
-
-
-def test_labels_are_indices_to_a_model_and_are_kept_in_a_compiled_file(tmp_path):
-    model = ulna.load(labelling(f"{PICKED} y = Gather(names, i)").SerializeToString())
-    feed = {"x": np.eye(3, dtype=np.float32)[::-1]}
-    assert_same(model.run(feed)["y"], np.int64([2, 1, 0]))
-    model.save(path := tmp_path / "compiled.onnx")
-    assert ulna.compat.onnxruntime.InferenceSession(path).run(None, feed)[0].tolist() == LABELS[::-1]
-
-
-@pytest.mark.parametrize(
-    ("nodes", "outputs"),
-    [
-        ("z = Cast<to = 1>(y)", "string[n] y, float[n] z"),
-        ("z = Concat<axis = 0>(y, names)", "string[m] z"),
-        ("z = Cast<to = 8>(i)", "string[n] y, string[n] z"),
-        ("z = Identity(y)", "string[n] y, int64[n] z"),
-        (
-            "c = Constant<value = bool {1}>() z = If<then_branch = a () => (float[n] p) { p = Cast<to = 1>(y) },"
-            " else_branch = b () => (float[n] q) { q = Cast<to = 1>(i) }>(c)",
-            "string[n] y, float[n] z",
-        ),
-    ],
-    ids=["parsed", "joined", "printed", "misdeclared", "in a subgraph"],
-)
-def test_strings_that_are_more_than_labels_are_refused(nodes, outputs):
-    with pytest.raises(ulna.UnsupportedError, match="string"):
-        ulna.load(labelling(f"{PICKED} y = Gather(names, i) {nodes}", outputs).SerializeToString())
-
-
-def test_labels_with_bytes_or_numbers_beside_them_are_refused():
-    listed = labelling(f"{PICKED} y = Gather(names, i)")
-    listed.graph.initializer[0].raw_data = np.int64([7, 8, 9]).tobytes()
-    both = labelling(f"y, scores = ai.onnx.ml.LinearClassifier<{LINEAR}, classlabels_ints = [7, 8, 9]>(x)")
-    for model in (listed, both):
-        with pytest.raises(ulna.UnsupportedError, match="string"):
-            ulna.load(model.SerializeToString())
-
-
-def test_diff_passes_over_labels_that_another_engine_gives_as_strings():
-    model = labelling(f"{PICKED} y = Gather(names, i)").SerializeToString()
-    report = tools.diff(model, np.eye(3, dtype=np.float32), reference="onnxruntime")
-    assert ([x.step.name for x in report.layers], report.first_divergence, report.unseen) == (["i"], None, ["y"])

@@ -177,7 +177,7 @@ def test_a_model_and_its_data_may_both_be_links_into_a_store(tmp_path):
 
 def test_all_that_is_unsupported_is_in_one_message_even_with_open_shapes():
     model = parse("""g (float[N] x, string[1] words, seq(float) items, bool c) => (float[N] y) <int4[1] narrow = {1}> {
-        a = Frobnicate(x)
+        a = Frobnicate(x, words)
         b = Relu<slope = 2.0>(a)
         d = Pad<mode = "mirror">(b, b)
         e = Cast<to = 17>(d)

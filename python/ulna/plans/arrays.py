@@ -9,12 +9,18 @@ from ulna.errors import InvalidArgumentError, out_of_memory, require
 from ulna.tensor import Array, DType
 
 
+def by_name(inputs: Any, names: Collection[str]) -> Mapping[str, Any]:
+    """From a mapping or, where there is one input, from its value alone."""
+    if isinstance(inputs, Mapping):
+        return inputs
+    if len(names) != 1:
+        raise InvalidArgumentError(f"expected a dict with the inputs {list(names)}, found {type(inputs).__name__}")
+    return dict.fromkeys(names, inputs)
+
+
 def input_arrays(inputs: Any, dtypes: Mapping[str, DType]) -> dict[str, Array]:
-    """Contiguous arrays by name, from a mapping or, where there is one input, from its value alone."""
-    if not isinstance(inputs, Mapping):
-        if len(dtypes) != 1:
-            raise InvalidArgumentError(f"expected a dict with the inputs {list(dtypes)}, found {type(inputs).__name__}")
-        inputs = dict.fromkeys(dtypes, inputs)
+    """Contiguous arrays by name."""
+    inputs = by_name(inputs, dtypes)
     if inputs.keys() != dtypes.keys():
         raise InvalidArgumentError(f"expected the inputs {list(dtypes)}, found {list(inputs)}")
     try:

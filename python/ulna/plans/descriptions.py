@@ -36,8 +36,8 @@ class Header(NamedTuple):
     overridable: Sequence[TensorSpec]
     #: For each output that is a map for each row, the keys of its columns.
     map_keys: Mapping[str, Sequence[int | str]]
-    #: For each output that the file declares as strings, those that its numbers stand for.
-    labels: Mapping[str, Sequence[str]]
+    #: For each input and output that the file declares as strings, those that its numbers stand for.
+    vocabularies: Mapping[str, Sequence[str]]
     #: The file's own description of itself, and its metadata_props.
     metadata: Mapping[str, str]
     properties: Mapping[str, str]

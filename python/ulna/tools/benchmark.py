@@ -18,7 +18,7 @@ from ulna.errors import require
 from ulna.formats import parse, read
 from ulna.formats.outline import format_of
 from ulna.optimizer.placement import resolve_backends
-from ulna.tools.feeding import Given, completed, shapes_with
+from ulna.tools.feeding import Given, completed, shapes_with, with_strings
 from ulna.tools.shape_ranges import RangedShape, largest, open_axes_at_one, ranged_shapes, shape_sequence
 
 #: The formats that each reads.
@@ -134,7 +134,7 @@ def bench(
     for name, shape in largest(ranged).items():
         require(feed[name].shape == shape, f"input {name!r}: expected {list(shape)}, found {list(feed[name].shape)}")
     declared = {name: tuple(-1 if isinstance(n, range) else n for n in shape) for name, shape in ranged.items()}
-    common = path, threads, feed, sequence, declared
+    common = path, threads, with_strings(source, feed), sequence, declared
     file_format = format_of(read(path))
     entries: dict[str, tuple[object, ...]] = {"ulna": (*common, [backend.id for backend in resolve_backends(backends)])}
     entries |= {peer: common for peer in against if file_format in PEERS[peer]}

@@ -23,7 +23,7 @@ from ulna.plans.arrays import input_arrays
 from ulna.plans.summaries import Block
 from ulna.runtime import LoadedNetwork
 from ulna.tensor import Array, TensorInfo
-from ulna.tools.feeding import Feed, random_inputs
+from ulna.tools.feeding import Feed, random_inputs, with_strings
 from ulna.tools.peer_tensors import PEER_TENSORS
 from ulna.tools.steps import Step, blocks_of, steps_of
 
@@ -105,7 +105,7 @@ def diff(
     inner = {layer.outputs[0]: name for name, layer in {x.name: x for x in traced.layers}.items() if name not in named}
     unseen = []
     if is_peer:
-        values = PEER_TENSORS[reference](model, feed, [traced.names[y] for y in points])
+        values = PEER_TENSORS[reference](model, with_strings(source, feed), [traced.names[y] for y in points])
         # LiteRT leaves some tensors unwritten, such as those of a state that it updates in place.
         expected = {y: np.asarray(values[traced.names[y]]) for y in points if traced.names[y] in values}
         expected = {y: value.reshape(y.shape) for y, value in expected.items() if value.size == y.info.size}

@@ -67,6 +67,18 @@ def random_inputs(source: Source, shapes: Mapping[str, Sequence[int]] | None = N
     return feed
 
 
+def with_strings(source: Source, feed: Feed) -> Feed:
+    """As other engines take it. An index outside its vocabulary becomes a string that no vocabulary has."""
+    vocabularies = header.vocabularies if (header := source.header) else {}
+    unlisted = "?" * max((len(string) for strings in vocabularies.values() for string in strings), default=0)
+
+    def spelled(indices: Array, strings: Sequence[str]) -> Array:
+        found = [strings[i] if 0 <= i < len(strings) else f"{unlisted}{i}" for i in indices.ravel().tolist()]
+        return np.array(found, object).reshape(indices.shape)
+
+    return {name: spelled(x, vocabularies[name]) if name in vocabularies else x for name, x in feed.items()}
+
+
 def shapes_with(given: Given, shapes: Mapping[str, Sequence[Size]] | None) -> dict[str, Sequence[int | Size]]:
     """Those of the given arrays, and for other inputs `shapes`."""
     return {**(shapes or {}), **{name: np.shape(x) for name, x in given.items() if not np.isscalar(x)}}

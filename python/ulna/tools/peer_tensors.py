@@ -57,7 +57,7 @@ def _onnxruntime(model: ModelFile, feed: Feed, names: Sequence[str]) -> Feed:
     with _running("ONNX Runtime", "onnxruntime"):
         session = plainest_onnxruntime(onnx_with_outputs(data, folder, names))
         values = dict(zip(names, session.run(list(names), feed)))
-    # Labels that are strings are indices in Ulna.
+    # Strings are indices in Ulna.
     return {name: value for name, value in values.items() if getattr(value, "dtype", None) != "O"}
 
 

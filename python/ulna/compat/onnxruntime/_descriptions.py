@@ -76,7 +76,7 @@ def metadata(header: Header) -> ModelMetadata:
 def declared(header: Header, spec: TensorSpec) -> NodeArg:
     names = header.dimension_names[spec.name]
     shape = [name if size is None else size for size, name in zip(spec.shape or (), names)]
-    return NodeArg(spec.name, "tensor(string)" if spec.name in header.labels else type_name(spec.dtype), shape)
+    return NodeArg(spec.name, "tensor(string)" if spec.name in header.vocabularies else type_name(spec.dtype), shape)
 
 
 def outputs(

@@ -104,7 +104,7 @@ class InferenceSession:
         self._loosened = functools.lru_cache(_MOST_OVERRIDING_MODELS)(functools.partial(_loosened, model))
         self._output_names = {spec.name for spec in model.outputs}
         self._choices: set[frozenset[str]] = set()
-        self._labels = {name: np.array(labels, object) for name, labels in header.labels.items()}
+        self._vocabularies = Internals(model).vocabularies
         self._outputs = _descriptions.outputs(header, model.outputs, functools.partial(_inferred_shapes, model))
         self._profiler = Profiler() if options.enable_profiling else None
         self._profiling_start = time.time_ns() if options.enable_profiling else 0
@@ -174,7 +174,10 @@ class InferenceSession:
         An output may be its array in `targets`.
         """
         inner = self._computed(output_names) if output_names else None
+        unlisted: Sequence[str] = ()
         try:
+            if self._vocabularies and isinstance(input_feed, Mapping):
+                input_feed, unlisted = self._vocabularies.encoded(input_feed, takes_indices=False)
             if type(input_feed) is dict and list in map(type, input_feed.values()):
                 input_feed = {name: self._from_list(name, value) for name, value in input_feed.items()}
             model = self._model_for(input_feed) if self._overridable or self._scalars else self._model
@@ -188,8 +191,8 @@ class InferenceSession:
             if isinstance(error, InvalidArgumentError) and any(x.name not in input_feed for x in self._model.inputs):
                 raise CompatValueError(str(error)) from None
             raise translated(error) from None
-        if self._labels:
-            outputs |= {name: labels[outputs[name], ...] for name, labels in self._labels.items() if name in outputs}
+        if self._vocabularies:
+            outputs = self._vocabularies.decoded(outputs, unlisted)
         return [outputs[name] for name in output_names] if output_names else list(outputs.values())
 
     def _computed(self, wanted: Sequence[str]) -> Sequence[str] | None:

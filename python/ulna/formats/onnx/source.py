@@ -9,11 +9,10 @@ from ulna.core.files import OpenFile
 from ulna.core.forking import fork_safe_lock
 from ulna.core.records import replace
 from ulna.errors import Error, ModelError, StepsNeeded, UnsupportedError
-from ulna.formats.onnx.labels import declare_labels_as_indices
 from ulna.formats.onnx.maps import declare_maps_as_rows
 from ulna.formats.onnx.panels import WEIGHTS, hold_in_panels
 from ulna.formats.onnx.reader import Reader, declared_shape
-from ulna.formats.onnx.schema import ValueInfoProto, parse_model
+from ulna.formats.onnx.schema import GraphProto, TensorProto, ValueInfoProto, parse_model
 from ulna.formats.onnx.scope import Scope
 from ulna.formats.onnx.storage import Storage
 from ulna.formats.onnx.tensors import element_type
@@ -52,7 +51,7 @@ class OnnxSource(Source):
         constants = {x.name for x in model.graph.initializer} | {x.values.name for x in model.graph.sparse_initializer}
         inputs = [x for x in model.graph.input if x.name not in constants]
         self.map_keys = declare_maps_as_rows(model.graph)
-        self.labels = declare_labels_as_indices(model.graph)
+        self.vocabularies = _vocabularies(model.graph)
         outputs = list({y.name: y for y in model.graph.output}.values())
         self.inputs = [_spec(x, "input", reader) for x in inputs]
         self.outputs = [_spec(y, "output", reader) for y in outputs]
@@ -95,7 +94,7 @@ class OnnxSource(Source):
     @property
     def header(self) -> Header:
         return Header(
-            self.dimension_names, self.overridable, self.map_keys, self.labels, self.metadata, self.properties
+            self.dimension_names, self.overridable, self.map_keys, self.vocabularies, self.metadata, self.properties
         )
 
     def parts(self) -> Iterator[tuple[ExternalKey | None, Iterable[Buffer]]]:
@@ -162,6 +161,14 @@ class OnnxSource(Source):
             raise ModelError(f"output {names[0]!r} has no element type, and none can be inferred")
         found = network.outputs
         self.outputs = [replace(y, dtype=found[y.name].dtype) if y.name in found else y for y in self.outputs]
+
+
+def _vocabularies(graph: GraphProto) -> dict[str, tuple[str, ...]]:
+    if all(x.type.tensor_type.elem_type != TensorProto.STRING for x in (*graph.input, *graph.output)):
+        return {}
+    from ulna.formats.onnx.strings import declare_strings_as_indices
+
+    return declare_strings_as_indices(graph)
 
 
 def _dimension_names(value_info: ValueInfoProto) -> tuple[str | None, ...]:

@@ -88,7 +88,8 @@ class Operator:
                 refuse(f"attribute {name!r}" + (f" = {error}" if str(error) else ""))
             except ModelError as error:
                 raise ModelError(f"attribute {name!r}: {error}") from None
-        for parameter in unbound.values():
+        # One that was refused may stand in for one that is missing, as a list of strings does for one of numbers.
+        for parameter in unbound.values() if len(arguments) == len(attributes) else ():
             if parameter.default is parameter.empty:
                 raise ModelError(f"attribute {parameter.name!r} is missing")
         return arguments

@@ -1,4 +1,4 @@
-"""The numeric steps of scikit-learn's pipelines."""
+"""The steps of scikit-learn's pipelines. Any strings have become indices."""
 
 import functools
 import itertools
@@ -15,6 +15,9 @@ from ulna.formats.onnx.scope import Scope
 from ulna.formats.onnx.table import Floats, Ints, operator
 from ulna.graph.nodes import Tensor
 from ulna.tensor import Array, DataType
+
+# Integer keys are looked up in a table that has at most this many entries for each. Others are compared one by one.
+_SPARSEST_TABLE = 16
 
 
 @operator("ai.onnx.ml.ArrayFeatureExtractor")
@@ -81,7 +84,8 @@ def one_hot_encoder(s: Scope, x: Tensor, *, cats_int64s: Ints = (), zeros: bool 
     if zeros:
         return y
     is_unknown = s.cast(s.sub(1, s.reduce("max", y, (x.rank,))), DataType.INT64)
-    return s.mul(y, s.tried(s.gather(s.constant([1], y.dtype), is_unknown)))
+    name = f"{s.builder.context}/refuse unknown categories"
+    return s.mul(y, s.tried(s.layer(layers.Gather(0), s.constant([1], y.dtype), is_unknown, name=name)))
 
 
 @operator("ai.onnx.ml.LabelEncoder", since=2)
@@ -108,12 +112,22 @@ def label_encoder(
     require(len(keys) == len(values) > 0 and keys.dtype == x.dtype, f"expected keys of {x.dtype}, each with a value")
     usual = default_float if values.dtype.kind == "f" else default_int64
     default = s.like(usual if default_tensor is None else default_tensor.reshape(()), table := s.constant(values))
+    return s.gather(s.concat([s.reshape(default, (1,)), table], 0), _place_among(s, x, keys))
+
+
+def _place_among(s: Scope, x: Tensor, keys: Array) -> Tensor:
+    """That of the last key that equals each element, counted from 1, or else 0."""
+    places = np.arange(1, len(keys) + 1, dtype=np.int32)
+    if keys.dtype == np.int64 and (high := int(keys.max())) - (low := int(keys.min())) < _SPARSEST_TABLE * len(keys):
+        table = np.zeros(high - low + 1, np.int32)
+        np.maximum.at(table, keys - low, places)
+        nearest = s.minimum(s.maximum(x, low), high)
+        return s.select(s.compare(nearest, "equal", x), s.gather(s.constant(table), s.sub(nearest, low)), 0)
     x = s.unsqueeze(x, -1)
     matches = s.compare(x, "equal", keys)
     if np.isnan(keys).any():
         matches = s.binary(layers.BinaryOperation.OR, matches, s.both(s.unary("is_nan", x), np.isnan(keys)))
-    counts = s.select(matches, s.constant(np.arange(1, len(keys) + 1), np.int32), 0)
-    return s.gather(s.concat([s.reshape(default, (1,)), table], 0), s.reduce("max", counts, (x.rank - 1,), False))
+    return s.reduce("max", s.select(matches, s.constant(places), 0), (x.rank - 1,), False)
 
 
 @operator("ai.onnx.ml.ZipMap")
