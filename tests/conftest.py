@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("harness")
 # Tests count traces and patch the compiler, so only those of the cache have one.
-os.environ["ULNA_CACHE_LIMIT"] = "0"
+os.environ["ULNA_CACHE_LIMIT"] = os.environ["ULNA_CACHE_FROM_MEMORY"] = "0"
 
 from harness import ENGINES, FAST_ENGINES  # noqa: E402
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ulna.core import limits, machine
 from ulna.core.context import DEFAULT_BACKENDS, LoadContext
@@ -102,11 +102,11 @@ def open_model(
         source = parse_compiled(file, signature)
         return Opened(source.description, source, signature, context.isa, file)
 
-    # Bytes are never cached: they may have been decrypted.
     entry = None
-    if has_plan and limits.CACHE.value and _is_file(model) and isinstance(signature, str | None):
-        assert isinstance(model, str | os.PathLike)
-        entry = cache.Entry.of(model, signature, context.isa + " fp16" * context._multiplies_halves)
+    if has_plan and limits.CACHE.value and isinstance(signature, str | None):
+        entry = cache.entry_for(
+            model, external is not None, signature, context.isa + " fp16" * context._multiplies_halves
+        )
         if entry and (opened := _from_cache(entry, signature, context.isa)):
             return opened
     from ulna.formats import parse
@@ -119,10 +119,6 @@ def data_folder(model: ModelFile, external: Path | ExternalData | None) -> str |
     if isinstance(model, str | os.PathLike):
         return os.path.dirname(os.path.abspath(os.fsdecode(model)))
     return os.fspath(external) if isinstance(external, os.PathLike) else None
-
-
-def _is_file(model: Any) -> bool:
-    return isinstance(model, str | os.PathLike) and os.path.isfile(model)
 
 
 def _from_cache(entry: cache.Entry, signature: str | None, isa: str) -> Opened | None:

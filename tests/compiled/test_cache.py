@@ -23,9 +23,10 @@ from shapes.test_plans import PINNED, WORK, with_weights
 from ulna import _native, tools
 from ulna.cli import main
 from ulna.compat.onnxruntime import InferenceSession, SessionOptions
+from ulna.compat.tflite import Interpreter
 from ulna.formats.blocks import make_panels
 from ulna.model import Internals
-from ulna.plans import writing
+from ulna.plans import cache, writing
 
 X = np.ones((1, 2), np.float32)
 
@@ -285,6 +286,44 @@ def test_the_least_recently_used_go_first(folder, tmp_path, monkeypatch, capsys)
     # Windows may keep the mapped one under a temporary name.
     assert [*folder.glob("*.plan" if sys.platform == "win32" else "*")] == []
     assert_equal(held.run(IMAGE), ulna.load(DIGITS.read_bytes()).run(IMAGE))
+
+
+@pytest.mark.parametrize("form", [bytes, bytearray, memoryview])
+def test_bytes_are_cached_on_request(form, folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("ULNA_CACHE_FROM_MEMORY", "1")
+    models = [form(scaling(tmp_path / "m.onnx", factor).read_bytes()) for factor in (2, 3)]
+    assert [*map(factor_of, models)] == [2, 3]
+    Interpreter(model_content=DIGITS.read_bytes())
+    with never_tracing():
+        assert [*map(factor_of, models)] == [2, 3]
+        assert InferenceSession(models[1]).run(None, {"x": X})[0][0, 0] == 3
+        Interpreter(model_content=DIGITS.read_bytes()).allocate_tensors()
+    assert main(["cache"]) == 0
+    assert capsys.readouterr().out.count("bytes from memory") == 3
+
+
+def test_bytes_with_the_same_checksum_are_told_apart(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("ULNA_CACHE_FROM_MEMORY", "1")
+    monkeypatch.setattr(cache, "_native", mock.Mock(wraps=_native, BUILD_ID="", crc32c=lambda *_: 0))
+    assert [factor_of(scaling(tmp_path / "m.onnx", factor).read_bytes()) for factor in (2, 3, 2)] == [2, 3, 2]
+    assert len([*folder.iterdir()]) == 1
+
+
+def test_bytes_with_external_data_are_never_cached(folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("ULNA_CACHE_FROM_MEMORY", "1")
+    options = SessionOptions()
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(tmp_path))
+    for factor in (2, 3):
+        (tmp_path / "w").unlink(missing_ok=True)
+        path = scaling(tmp_path / "m.onnx", factor, save_as_external_data=True, location="w", size_threshold=0)
+        assert InferenceSession(path.read_bytes(), options).run(None, {"x": X})[0][0, 0] == factor
+    assert [*folder.glob("*")] == []
+
+
+def test_a_request_to_cache_bytes_must_be_clear(monkeypatch):
+    monkeypatch.setenv("ULNA_CACHE_FROM_MEMORY", "no")
+    with pytest.raises(ulna.InvalidArgumentError, match="ULNA_CACHE_FROM_MEMORY to be 0 or 1"):
+        ulna.load(DIGITS)
 
 
 def test_what_is_not_cached(folder, tmp_path, monkeypatch):

@@ -258,8 +258,9 @@ class Interpreter:
             # Only then is it the model that `load` gives, which may be in the cache.
             with reading_tables():
                 stands_alone = not tensors.has_state
-            if stands_alone and model_path is not None and os.path.isfile(model_path):
-                model = load_with(model_path, self._backends, Options(threads, None, fp16))
+            if stands_alone:
+                file = model_path if model_path is not None and os.path.isfile(model_path) else self._data
+                model = load_with(file, self._backends, Options(threads, None, fp16))
             else:
                 model = self._model(None)
             self._main = _Entry(model, self._data, 0, tensors, experimental_preserve_all_tensors)

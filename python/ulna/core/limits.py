@@ -46,6 +46,12 @@ TRIPS = Limit("ULNA_TRIP_LIMIT", 1_000_000, "trips")
 CACHE = Limit("ULNA_CACHE_LIMIT", 0 if _native.IS_DEVELOPMENT_BUILD else 4 << 30, "bytes")
 
 
+def caches_from_memory() -> bool:
+    if (text := os.environ.get("ULNA_CACHE_FROM_MEMORY", "").strip()) not in ("", "0", "1"):
+        raise InvalidArgumentError(f"expected ULNA_CACHE_FROM_MEMORY to be 0 or 1, found {text!r}")
+    return text == "1"
+
+
 def check_table(subject: str, *lengths: int) -> None:
     """For an array that a layer or importer works with, whose size a few bytes of a file could otherwise set freely."""
     TENSOR.check(subject, 4 * math.prod(filter(None, lengths)))
@@ -58,7 +64,7 @@ def settings() -> tuple[int, ...]:
 
 def check_settings() -> None:
     """So that a misspelt limit is not reported as a fault of the model that first meets it."""
-    _ = settings(), CACHE.value
+    _ = settings(), CACHE.value, caches_from_memory()
 
 
 #: Not adjustable: NumPy stops at 64, and some layers' meanings double the rank.

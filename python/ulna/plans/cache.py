@@ -34,24 +34,15 @@ def ignoring_failure() -> Iterator[None]:
 
 
 class Entry:
-    """The place in the cache for one file, loaded in one way."""
+    """The place in the cache for one model, loaded in one way."""
 
-    def __init__(self, model: str | os.PathLike[str], signature: str | None, isa: str) -> None:
-        # `abspath` would cancel a link against a ".." after it.
-        self._model = os.fspath(model) if os.path.isabs(model) else os.path.join(os.getcwd(), model)
-        real = os.path.realpath(self._model)
+    def __init__(self, name: str, signature: str | None, isa: str) -> None:
         how = signature, isa, limits.settings(), machine.level2_cache_bytes(), _native.BUILD_ID, np.__version__
-        self._key = os.fsencode(real) + b"\0" + ascii(how).encode()
+        self._key = os.fsencode(name) + b"\0" + ascii(how).encode()
         self._path = os.path.join(directory(), f"{_native.crc32c(self._key, 0):08x}{SUFFIX}")
 
-    @classmethod
-    def of(cls, model: str | os.PathLike[str], signature: str | None, isa: str) -> Entry | None:
-        with ignoring_failure():
-            return cls(os.fsdecode(model), signature, isa)
-        return None
-
     def find(self) -> CompiledFile | None:
-        """It is used only if its copy of the model equals the files as they are now. Times and sizes prove nothing."""
+        """It is used only if its copy of the model equals the model as it is now. Times and sizes prove nothing."""
         with ignoring_failure():
             if not system.is_private(os.path.dirname(self._path)) or not os.path.isfile(self._path):
                 return None
@@ -61,6 +52,27 @@ class Entry:
                     os.utime(self._path)
                 return file
         return None
+
+    def _is_current(self, file: CompiledFile) -> bool:
+        raise NotImplementedError
+
+    def write(self, contents: Contents, size: int) -> None:
+        """`size` is about what it will take."""
+        from ulna.plans.cache_upkeep import prune
+        from ulna.plans.writing import write
+
+        with ignoring_failure():
+            os.makedirs(folder := os.path.dirname(self._path), 0o700, exist_ok=True)
+            if system.is_private(folder) and 2 * size <= min(limits.CACHE.value, system.free_bytes(folder)):
+                write(self._path, contents._replace(origin=self._key), 0o600)
+                prune(folder, limits.CACHE.value)
+
+
+class _FileEntry(Entry):
+    def __init__(self, model: str, signature: str | None, isa: str) -> None:
+        # `abspath` would cancel a link against a ".." after it.
+        self._model = model if os.path.isabs(model) else os.path.join(os.getcwd(), model)
+        super().__init__(os.path.realpath(self._model), signature, isa)
 
     def _is_current(self, file: CompiledFile) -> bool:
         folder = os.path.dirname(self._model)
@@ -82,16 +94,32 @@ class Entry:
             file.checked.add(position)
         return True
 
-    def write(self, contents: Contents, size: int) -> None:
-        """`size` is about what it will take."""
-        from ulna.plans.cache_upkeep import prune
-        from ulna.plans.writing import write
 
-        with ignoring_failure():
-            os.makedirs(folder := os.path.dirname(self._path), 0o700, exist_ok=True)
-            if system.is_private(folder) and 2 * size <= min(limits.CACHE.value, system.free_bytes(folder)):
-                write(self._path, contents._replace(origin=self._key), 0o600)
-                prune(folder, limits.CACHE.value)
+class _MemoryEntry(Entry):
+    def __init__(self, model: bytes, signature: str | None, isa: str) -> None:
+        self._model = model
+        super().__init__(f"{len(model):,} bytes from memory, CRC-32C {_native.crc32c(model, 0):08x}", signature, isa)
+
+    def find(self) -> CompiledFile | None:
+        """Only once, since the entry outlives the load and must not keep a second copy of the model alive."""
+        file = super().find()
+        del self._model
+        return file
+
+    def _is_current(self, file: CompiledFile) -> bool:
+        is_same = len(file.model) == len(self._model) and self._model.startswith(file.model)
+        file.release_model()
+        return is_same
+
+
+def entry_for(model: object, has_external_data: bool, signature: str | None, isa: str) -> Entry | None:
+    """Bytes may have been decrypted, so they reach the disk only if the user has said that they may."""
+    with ignoring_failure():
+        if isinstance(model, str | os.PathLike) and os.path.isfile(model):
+            return _FileEntry(os.fsdecode(model), signature, isa)
+        if isinstance(model, bytes | bytearray | memoryview) and limits.caches_from_memory() and not has_external_data:
+            return _MemoryEntry(bytes(model), signature, isa)
+    return None
 
 
 def mapped(path: str) -> CompiledFile:

@@ -53,7 +53,7 @@ class Listed(NamedTuple):
     size: int
     #: In seconds since 1970.
     last_used: float
-    #: The model's path, or None if the entry is damaged.
+    #: The model's path or, for one from memory, its size and checksum. None if the entry is damaged.
     model: str | None
     isa: str | None
 
