@@ -75,6 +75,16 @@ def test_an_outputs_shape_is_inferred_once_and_only_when_read():
         assert (repr(session.get_outputs()), lower.call_count) == (repr(expected), 1)
 
 
+@pytest.mark.parametrize(("level", "width"), [("ORT_DISABLE_ALL", "width"), ("ORT_ENABLE_ALL", 3)])
+def test_without_optimisations_a_named_size_keeps_its_name(level, width):
+    nodes = "both = Concat<axis = 0>(two, rest) s = Abs(both) y = Reshape(x, s)"
+    model = parse(f"g (float[6] x) => (float[2, width] y) <int64[1] two = {{2}}, int64[1] rest = {{3}}> {{ {nodes} }}")
+    for engine in (ort, pytest.importorskip("onnxruntime")):
+        options = engine.SessionOptions()
+        options.graph_optimization_level = getattr(engine.GraphOptimizationLevel, level)
+        assert engine.InferenceSession(model.SerializeToString(), options).get_outputs()[0].shape == [2, width]
+
+
 def test_a_size_that_only_held_for_an_example_is_not_reported():
     model = parse(
         "g (float[2, n] x) => (float[] y) { s = SplitToSequence<axis = 1>(x) y = ConcatFromSequence<axis = 1>(s) }"

@@ -80,9 +80,16 @@ def declared(header: Header, spec: TensorSpec) -> NodeArg:
 
 
 def outputs(
-    header: Header, specs: Sequence[TensorSpec], inferred: Callable[[], Mapping[str, Sequence[int | str | None]]]
+    header: Header,
+    specs: Sequence[TensorSpec],
+    inferred: Callable[[], Mapping[str, Sequence[int | str | None]]],
+    keeps_names: bool,
 ) -> list[NodeArg]:
     """With what follows from the inputs' shapes, where the file leaves something open."""
+
+    def more_exact(stated: int | str | None, found: int | str | None) -> int | str | None:
+        is_replaced = isinstance(stated, str) and isinstance(found, int) and not keeps_names
+        return found if stated is None or is_replaced else stated
 
     def described(spec: TensorSpec) -> NodeArg:
         if keys := header.map_keys.get(spec.name):
@@ -97,12 +104,8 @@ def outputs(
             found = inferred().get(spec.name, argument.shape)
             if spec.shape is None or len(found) != len(argument.shape):
                 return list(argument.shape or found)
-            return [*map(_more_exact, argument.shape, found)]
+            return [*map(more_exact, argument.shape, found)]
 
         return _Inferred(argument, shape)
 
     return [*map(described, specs)]
-
-
-def _more_exact(stated: int | str | None, found: int | str | None) -> int | str | None:
-    return found if stated is None or (isinstance(stated, str) and isinstance(found, int)) else stated

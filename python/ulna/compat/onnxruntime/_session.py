@@ -18,7 +18,7 @@ from ulna.compat.onnxruntime._binding import IOBinding
 from ulna.compat.onnxruntime._descriptions import ModelMetadata, NodeArg
 from ulna.compat.onnxruntime._environment import CPU
 from ulna.compat.onnxruntime._exceptions import InvalidProtobuf, NoSuchFile, translated
-from ulna.compat.onnxruntime._options import RunOptions, SessionOptions
+from ulna.compat.onnxruntime._options import GraphOptimizationLevel, RunOptions, SessionOptions
 from ulna.compat.onnxruntime._values import OrtValue
 from ulna.core.context import DEFAULT_BACKENDS
 from ulna.errors import Error, InvalidArgumentError
@@ -105,7 +105,10 @@ class InferenceSession:
         self._output_names = {spec.name for spec in model.outputs}
         self._choices: set[frozenset[str]] = set()
         self._vocabularies = Internals(model).vocabularies
-        self._outputs = _descriptions.outputs(header, model.outputs, functools.partial(_inferred_shapes, model))
+        # Exporters turn optimisations off to find the sizes that the file names needlessly, and then mend those.
+        keeps_names = options.graph_optimization_level == GraphOptimizationLevel.ORT_DISABLE_ALL
+        inferred = functools.partial(_inferred_shapes, model)
+        self._outputs = _descriptions.outputs(header, model.outputs, inferred, keeps_names)
         self._profiler = Profiler() if options.enable_profiling else None
         self._profiling_start = time.time_ns() if options.enable_profiling else 0
         # Libraries read these from ONNX Runtime's sessions, private as they are.
