@@ -16,7 +16,7 @@ from ulna.tensor import Array, Buffer
 if TYPE_CHECKING:
     from ulna.plans.protocols import Variant
 
-# Each new one has the whole entry written again.
+# Each new one has all the entry's plans written again.
 _MOST_CACHED_VARIANTS = 24
 _MOST_EXAMPLES = 64
 _LEAST_SETTLED_BYTES, _MOST_MAPPED_BYTES = 64 << 10, 8 << 20
@@ -107,14 +107,17 @@ def _parts(opened: Opened) -> Iterator[tuple[ExternalKey | None, Iterable[Buffer
 
 
 def _write(opened: Opened, entry: cache.Entry) -> None:
+    from ulna.plans.extending import as_written
     from ulna.plans.writing import Contents, Plan
 
     known = examples(opened, opened.signature)
     source, variants = opened.source, _whole_variants(opened)
     ports = source.ports(opened.signature)
     plans = [Plan(opened.signature, *ports, each, opened.description, names) for names, each in variants.items()]
-    every = (x for each in variants.values() for x in each)
+    every = [x for each in variants.values() for x in each]
     blobs = {blob.ctypes.data: blob.nbytes for variant in every for blob in variant.encoded.blobs}
     contents = Contents(_parts(opened), {opened.isa: plans}, {opened.signature: known[:_MOST_EXAMPLES]})
     if plans:
-        entry.write(contents, source.size + sum(blobs.values()))
+        # Taken, since a write changes it, even one that is interrupted.
+        earlier, opened.written = opened.written or as_written(opened.file, every), None
+        opened.written = entry.write(contents, source.size + sum(blobs.values()), earlier)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from ulna.formats.source import ExternalData, Source
     from ulna.plans.protocols import Variant
-    from ulna.plans.writing import BlobIndex
+    from ulna.plans.writing import BlobIndex, Written
 
 
 class Opened:
@@ -41,9 +41,10 @@ class Opened:
         self._source, self.isa, self.file, self.entry = source, isa, file, entry
         #: Where any external data of the original is.
         self.folder: str | None = None
-        # These two are for `keeping`.
+        # These three are for `keeping`.
         self.new_examples: list[tuple[int, ...]] = []
         self.mapped: BlobIndex | None = None
+        self.written: Written | None = None
         self._lock = fork_safe_lock()
 
     @property
@@ -60,7 +61,7 @@ class Opened:
     def recover(self, error: ModelError) -> None:
         if self.entry is None:
             raise error
-        self.variants = {}
+        self.variants, self.written = {}, None
 
 
 def backend_ids(backends: Sequence[str]) -> list[str]:

@@ -27,6 +27,7 @@ from ulna.compat.tflite import Interpreter
 from ulna.formats.blocks import make_panels
 from ulna.model import Internals
 from ulna.plans import cache, writing
+from ulna.plans.stored import BLOBS
 
 X = np.ones((1, 2), np.float32)
 
@@ -220,7 +221,7 @@ def test_a_damaged_entry_is_a_miss_and_is_replaced(folder):
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
 def test_a_disk_that_fails_halfway_leaves_nothing(code, folder, tmp_path):
-    with mock.patch.object(writing._Writer, "_place", side_effect=OSError(code, os.strerror(code))) as failing:
+    with mock.patch.object(writing.Writer, "_place", side_effect=OSError(code, os.strerror(code))) as failing:
         assert factor_of(scaling(tmp_path / "m.onnx", 2)) == 2
     assert (failing.called, [*folder.iterdir()]) == (True, [])
 
@@ -247,7 +248,7 @@ def test_a_cache_that_others_can_write_to_is_not_used(folder, tmp_path):
 def test_a_killed_writer_harms_no_one_and_is_swept_up(folder, tmp_path):
     path = scaling(tmp_path / "m.onnx", 2)
     code = f"""import os, numpy as np, ulna, ulna.plans.writing as writing
-writing._Writer._place = lambda *_: os.kill(os.getpid(), 9)
+writing.Writer._place = lambda *_: os.kill(os.getpid(), 9)
 ulna.load({str(path)!r}).run(np.ones((1, 2), "f"))"""
     assert subprocess.run([sys.executable, "-c", code]).returncode == (9 if sys.platform == "win32" else -9)
     (partial,) = folder.iterdir()
@@ -257,17 +258,104 @@ ulna.load({str(path)!r}).run(np.ones((1, 2), "f"))"""
 
 
 def test_two_writers_at_once(folder, tmp_path):
-    path, place = scaling(tmp_path / "m.onnx", 2), writing._Writer._place
+    path, place = scaling(tmp_path / "m.onnx", 2), writing.Writer._place
 
     def overtaken(*arguments):
-        with mock.patch.object(writing._Writer, "_place", place):
+        with mock.patch.object(writing.Writer, "_place", place):
             assert factor_of(path) == 2
         return place(*arguments)
 
-    with mock.patch.object(writing._Writer, "_place", overtaken):
+    with mock.patch.object(writing.Writer, "_place", overtaken):
         assert factor_of(path) == 2
     with never_tracing():
         assert (factor_of(path), len([*folder.iterdir()])) == (2, 1)
+
+
+def wide(path, factor=1):
+    """Each rank of `x` needs a variant, and the weights dwarf those."""
+    weights = np.eye(2, 1 << 16, dtype="f") * factor
+    onnx.save(with_weights("g (float[] x) => (float[] y) { y = MatMul(x, w) }", w=weights), path)
+    return path
+
+
+def factors_at(model, *ranks):
+    return [model.run(X.reshape(*[1] * (rank - 1), 2))["y"].flat[0] for rank in ranks]
+
+
+@pytest.fixture
+def whole_writes():
+    with mock.patch.object(writing, "write", side_effect=writing.write) as spy:
+        yield spy
+
+
+def test_a_large_entry_is_extended_by_its_writer_and_by_later_loads(folder, tmp_path, whole_writes):
+    first = ulna.load(path := wide(tmp_path / "m.onnx"))
+    assert factors_at(first, 2) == [1]
+    (entry,) = folder.iterdir()
+    before = entry.read_bytes()
+    assert factors_at(first, 3) == [1]
+    later = ulna.load(path)
+    assert factors_at(later, 4, 5, 2) == [1, 1, 1]
+    after = entry.read_bytes()
+    assert (whole_writes.call_count, after.startswith(before), len(after) < len(before) * 1.1) == (1, True, True)
+    with never_tracing():
+        assert factors_at(ulna.load(path), 2, 3, 4, 5) == [1] * 4
+    assert [*folder.iterdir()] == [entry]
+
+
+def test_an_extension_may_bring_weights_of_its_own(tmp_path, whole_writes):
+    text = "g (float[n, 2] x) => (float[] y, float[] z) { y = MatMul(x, v)  z = MatMul(x, w) }"
+    onnx.save(with_weights(text, v=floats(2, 1 << 16), w=floats(2, 1 << 16)), path := tmp_path / "m.onnx")
+    expected = [ulna.load(path).run(X, [name]) for name in "yz"]
+    with never_tracing():
+        for name, results in zip("yz", expected):
+            assert_equal(ulna.load(path).run(X, [name]), results)
+    assert whole_writes.call_count == 1
+
+
+def test_an_entry_that_has_been_replaced_or_removed_is_not_extended(folder, tmp_path):
+    old = ulna.load(path := wide(tmp_path / "m.onnx", 2))
+    assert factors_at(old, 2) == [2]
+    assert factors_at(ulna.load(wide(path, 3)), 2) == [3]
+    assert factors_at(old, 3) == [2]
+    assert factors_at(ulna.load(path), 3, 2) == [3, 3]
+    main(["cache", "clear"])
+    assert factors_at(old, 4) == [2]
+    with never_tracing():
+        assert factors_at(ulna.load(wide(path, 2)), 2, 3, 4) == [2, 2, 2]
+
+
+def test_a_damaged_entry_is_not_extended(folder, tmp_path):
+    assert factors_at(ulna.load(path := wide(tmp_path / "m.onnx")), 2) == [1]
+    (entry,) = folder.iterdir()
+    data = entry.read_bytes()
+    entry.write_bytes(flipped(data, next(offset for _, kind, offset, _ in sections(data) if kind == BLOBS)))
+    assert factors_at(ulna.load(path), 3, 2) == [1, 1]
+    with never_tracing():
+        assert factors_at(ulna.load(path), 3, 2) == [1, 1]
+
+
+def test_a_load_in_the_middle_of_an_extension_is_only_a_miss(folder, tmp_path):
+    model, place = ulna.load(path := wide(tmp_path / "m.onnx")), writing.Writer._place
+    assert factors_at(model, 2) == [1]
+
+    def overtaken(*arguments):
+        with mock.patch.object(writing.Writer, "_place", place):
+            assert factors_at(ulna.load(path), 4) == [1]
+        return place(*arguments)
+
+    with mock.patch.object(writing.Writer, "_place", overtaken):
+        assert factors_at(model, 3) == [1]
+    with never_tracing():
+        assert (factors_at(ulna.load(path), 2, 3), len([*folder.glob("*.plan")])) == ([1, 1], 1)
+
+
+def test_extensions_waste_little(folder, tmp_path, whole_writes):
+    ranks = range(2, 26)
+    assert factors_at(ulna.load(wide(tmp_path / "m.onnx")), *ranks) == [1] * len(ranks)
+    data = next(folder.iterdir()).read_bytes()
+    assert 1 < whole_writes.call_count < len(ranks) / 2
+    assert sum(size for *_, size in sections(data)) > 0.85 * len(data)
 
 
 def test_the_least_recently_used_go_first(folder, tmp_path, monkeypatch, capsys):

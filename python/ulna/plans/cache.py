@@ -15,7 +15,7 @@ from ulna.errors import ModelError, is_from_system
 from ulna.plans.stored import ORIGIN, CompiledFile
 
 if TYPE_CHECKING:
-    from ulna.plans.writing import Contents
+    from ulna.plans.writing import Contents, Written
 
 SUFFIX = ".plan"
 
@@ -56,16 +56,21 @@ class Entry:
     def _is_current(self, file: CompiledFile) -> bool:
         raise NotImplementedError
 
-    def write(self, contents: Contents, size: int) -> None:
-        """`size` is about what it will take."""
+    def write(self, contents: Contents, size: int, earlier: Written | None) -> Written | None:
+        """`size` is about what it will take. `earlier` is the entry as this model last knew it."""
         from ulna.plans.cache_upkeep import prune
+        from ulna.plans.extending import extend
         from ulna.plans.writing import write
 
+        contents, written = contents._replace(origin=self._key), None
         with ignoring_failure():
             os.makedirs(folder := os.path.dirname(self._path), 0o700, exist_ok=True)
             if system.is_private(folder) and 2 * size <= min(limits.CACHE.value, system.free_bytes(folder)):
-                write(self._path, contents._replace(origin=self._key), 0o600)
+                with ignoring_failure():
+                    written = earlier and extend(self._path, contents, earlier)
+                written = written or write(self._path, contents, 0o600)
                 prune(folder, limits.CACHE.value)
+        return written
 
 
 class _FileEntry(Entry):

@@ -19,12 +19,12 @@ from ulna.plans.stored import ExternalKey, FileVariant, OutputNames, StoredPlan,
 from ulna.tensor import Array, Buffer
 
 _VERSION = 1
-_ENTRY, _FOOTER = struct.Struct("<IIQQQ"), struct.Struct("<QQII8s")
+ENTRY, FOOTER = struct.Struct("<IIQQQ"), struct.Struct("<QQII8s")
 _SAMPLE_BYTES = 64
 # Little enough to be still in the cache when it is written, after its checksum.
 _CHUNK_BYTES = 256 << 10
 # What is written at once and on this boundary, Linux can keep and map as a huge page. Weights stream faster from those.
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 
 
 class Plan(NamedTuple):
@@ -84,26 +84,37 @@ def _equal(a: Array, b: Array) -> bool:
     )
 
 
-def write(path: str, contents: Contents, mode: int = 0o666) -> None:
+class Written(NamedTuple):
+    """What it takes to add to a file."""
+
+    #: Its index and footer.
+    end: bytes
+    #: With the place of each.
+    blobs: BlobIndex
+
+
+def write(path: str, contents: Contents, mode: int = 0o666) -> Written:
     """The file appears whole or not at all. One that it replaces gives it its permissions, and stays mapped."""
     temporary = system.temporary_beside(path)
     try:
-        with open(temporary, "xb", _HUGE_PAGE, opener=lambda name, flags: os.open(name, flags, mode)) as stream:
+        with open(temporary, "xb", HUGE_PAGE, opener=lambda name, flags: os.open(name, flags, mode)) as stream:
             with suppress(FileNotFoundError):
                 system.set_permissions(stream.fileno(), os.stat(path).st_mode & mode)
-            _Writer(stream).write(contents)
+            written = Writer(stream, [], BlobIndex()).write(contents)
         system.replace(temporary, path)
+        return written
     finally:
         with suppress(OSError):
             os.unlink(temporary)
 
 
-class _Writer:
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream, self._index = stream, list[bytes]()
-        self._blobs = BlobIndex()
+class Writer:
+    """`index` and `blobs` have what is in the stream already."""
 
-    def write(self, contents: Contents) -> None:
+    def __init__(self, stream: BinaryIO, index: list[bytes], blobs: BlobIndex) -> None:
+        self._stream, self._index, self._blobs = stream, index, blobs
+
+    def write(self, contents: Contents) -> Written:
         for key, pieces in contents.parts:
             if key is None:
                 self._section(stored.MODEL, b"", pieces)
@@ -121,13 +132,14 @@ class _Writer:
         if contents.origin:
             self._section(stored.ORIGIN, contents.origin, [])
         index, offset = b"".join(self._index), self._stream.tell()
-        size = offset + len(index) + _FOOTER.size
-        self._append(index + _FOOTER.pack(offset, size, _native.crc32c(index, 0), _VERSION, stored.MAGIC))
+        size = offset + len(index) + FOOTER.size
+        self._append(end := index + FOOTER.pack(offset, size, _native.crc32c(index, 0), _VERSION, stored.MAGIC))
+        return Written(end, self._blobs)
 
     def _append(self, data: Buffer) -> None:
         rest = memoryview(data)
         while rest:
-            room = _HUGE_PAGE - self._stream.tell() % _HUGE_PAGE
+            room = HUGE_PAGE - self._stream.tell() % HUGE_PAGE
             if self._stream.write(rest[:room]) == room:
                 self._stream.flush()
             rest = rest[room:]
@@ -142,7 +154,7 @@ class _Writer:
             for start in range(0, len(piece), _CHUNK_BYTES):
                 crc = _native.crc32c(chunk := piece[start : start + _CHUNK_BYTES], crc)
                 self._append(chunk)
-        self._index.append(_ENTRY.pack(kind, crc, offset, self._stream.tell() - offset, len(name)) + name)
+        self._index.append(ENTRY.pack(kind, crc, offset, self._stream.tell() - offset, len(name)) + name)
 
     def _plan(self, plan: Plan) -> StoredPlan:
         description = encode((limits.settings(), plan.description, plan.names)).table if plan.description else b""
