@@ -84,10 +84,11 @@ def test_the_real_packages_tools_stay_usable(run):
 import onnxruntime
 from ai_edge_litert.schema_py_generated import ModelT
 from onnxruntime.tools.onnx_model_utils import make_dim_param_fixed
-from onnxruntime.quantization import quantize_dynamic
+from onnxruntime.quantization import quant_pre_process, quantize_dynamic
 import onnx
 
-quantize_dynamic("product.onnx", "small.onnx")
+quant_pre_process("product.onnx", "ready.onnx", skip_symbolic_shape=True)
+quantize_dynamic("ready.onnx", "small.onnx")
 assert onnxruntime.InferenceSession("small.onnx").run(None, {"x": [[1, 1]]})[0].round().tolist() == [[4, 6]]
 model = onnx.load("product.onnx")
 make_dim_param_fixed(model.graph, "n", 3)

@@ -111,6 +111,36 @@ def test_sessions_and_options_pickle():
     assert (session.get_inputs()[0].shape, session.run(None, {"x": [1, 2]})[0].tolist()) == ([2], [-1, -2])
 
 
+@pytest.mark.parametrize(
+    ("is_external", "data_file", "expected"),
+    [(False, None, []), (True, None, ["copy.onnx.data"]), (False, "own", ["own"])],
+)
+def test_the_optimised_model_is_a_copy_that_stands_alone(is_external, data_file, expected, tmp_path):
+    model, weights = parse("g (float[999] x) => (float[999] y) { y = Add(x, w) }"), np.arange(999, dtype="f")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(model, path := tmp_path / "m.onnx", save_as_external_data=is_external, location="w")
+    (folder := tmp_path / "elsewhere").mkdir()
+    options = ort.SessionOptions(optimized_model_filepath=str(folder / "copy.onnx"))
+    if data_file:
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", data_file)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="unoptimised"):
+            ort.InferenceSession(path, options)
+    assert sorted(file.name for file in folder.iterdir()) == ["copy.onnx", *expected]
+    assert [(folder / name).stat().st_size for name in expected] == [weights.nbytes] * len(expected)
+    assert ort.InferenceSession(folder / "copy.onnx").run(None, {"x": weights})[0].tolist() == (weights * 2).tolist()
+
+
+@pytest.mark.filterwarnings("ignore:Ulna writes")
+def test_an_optimised_model_that_cannot_be_written(tmp_path):
+    data = parse("g (float x) => (float y) { y = Neg(x) }").SerializeToString()
+    with pytest.warns(UserWarning, match="does not write"):
+        ort.InferenceSession(data, ort.SessionOptions(optimized_model_filepath=str(tmp_path / "m.ort")))
+    with pytest.raises(ort.capi.onnxruntime_pybind11_state.Fail, match="cannot write"):
+        ort.InferenceSession(data, ort.SessionOptions(optimized_model_filepath=str(tmp_path / "absent/m.onnx")))
+    assert [*tmp_path.iterdir()] == []
+
+
 def test_a_library_of_custom_operators_is_not_loaded():
     with pytest.warns(UserWarning, match="does not load"):
         ort.SessionOptions().register_custom_ops_library("libcustom.so")

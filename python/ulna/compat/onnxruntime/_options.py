@@ -54,8 +54,8 @@ class _Settings:
 class SessionOptions(_Settings):
     """The first three take effect, as do sizes fixed by name and the entry that names the folder of external data.
 
-    With ORT_DISABLE_ALL, outputs keep the file's names for their sizes. The rest tune ONNX Runtime's own workings, and
-    are accepted but unused.
+    `optimized_model_filepath` gets a plain copy. With ORT_DISABLE_ALL, outputs keep the file's names for their sizes.
+    The rest tune ONNX Runtime's own workings, and are accepted but unused.
     """
 
     intra_op_num_threads: int = 0

@@ -22,6 +22,7 @@ from ulna.compat.onnxruntime._options import GraphOptimizationLevel, RunOptions,
 from ulna.compat.onnxruntime._values import OrtValue
 from ulna.core.context import DEFAULT_BACKENDS
 from ulna.errors import Error, InvalidArgumentError
+from ulna.loading import data_folder
 from ulna.model import Internals, Model, Options, load_with
 from ulna.plans.stored import ModelFile
 from ulna.profiling import Profiler
@@ -81,15 +82,19 @@ class InferenceSession:
     ) -> None:
         options = sess_options or SessionOptions()
         _warn_of_others(providers)
-        if options.optimized_model_filepath:
-            warnings.warn("Ulna does not write optimized_model_filepath", stacklevel=2)
         path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         if path is not None and not os.path.exists(path):
             raise NoSuchFile(f"there is no file {path!r}")
         threads, folder = max(0, int(options.intra_op_num_threads)) or None, options._entries.get(_DATA_FOLDER)
+        external = Path(folder).absolute() if folder else None
         try:
-            model = load_with(path_or_bytes, backends, Options(threads), Path(folder).absolute() if folder else None)
+            model = load_with(path_or_bytes, backends, Options(threads), external)
             self._open(model, options, dict(options._sizes), path)
+            if options.optimized_model_filepath:
+                from ulna.compat.onnxruntime._copying import write_copy
+
+                size = Internals(model).description.size
+                write_copy(path_or_bytes, data_folder(path_or_bytes, external), size, options)
         except Error as error:
             raise translated(error) from None
 
