@@ -90,7 +90,9 @@ def test_labels_with_bytes_or_numbers_beside_them_are_refused():
     listed = labelling(f"{PICKED} y = Gather(names, i)")
     listed.graph.initializer[0].raw_data = np.int64([7, 8, 9]).tobytes()
     both = labelling(f"y, scores = ai.onnx.ml.LinearClassifier<{LINEAR}, classlabels_ints = [7, 8, 9]>(x)")
-    for model in (listed, both):
+    forms = 'values_strings = ["red"], values_tensor = float[1] {1}'
+    twice = labelling(f"{PICKED} y = ai.onnx.ml.LabelEncoder<keys_int64s = [0], {forms}>(i)")
+    for model in (listed, both, twice):
         with pytest.raises(ulna.UnsupportedError, match="string"):
             ulna.load(model.SerializeToString())
 

@@ -128,12 +128,12 @@ def _lists_strings(tensor: TensorProto) -> bool:
 
 
 def _lists(graph: GraphProto) -> Iterator[_List]:
+    """Not one that the node has in a second form too, as `values_floats` beside `values_strings`."""
     for node in graph.node:
         for listing in _LISTINGS.get(_kind(node), ()) if node.input and node.output else ():
-            attribute = _attribute(node, listing.strings)
-            has_numbers = _attribute(node, listing.numbers)
-            if attribute and (attribute.strings or _lists_strings(attribute.t)) and not has_numbers:
-                yield _List(node, attribute, listing)
+            forms = [x for x in node.attribute if x.name.partition("_")[0] == listing.strings.partition("_")[0]]
+            if [x.name for x in forms] == [listing.strings] and (forms[0].strings or _lists_strings(forms[0].t)):
+                yield _List(node, forms[0], listing)
 
 
 def _shared_indices(graph: GraphProto, strings: Iterable[str]) -> dict[str, dict[str, int]]:
