@@ -18,7 +18,7 @@ from ulna.core.preparation import collect_dropped, collector_paused, count_when_
 from ulna.core.records import NamedTuple
 from ulna.errors import Error, InvalidArgumentError, ModelError, StepsNeeded, out_of_memory
 from ulna.loading import Opened, backend_ids, data_folder, open_model, runs_as_plan
-from ulna.plans.descriptions import Description, TensorSpec, check_shapes
+from ulna.plans.descriptions import TensorSpec, check_shapes
 from ulna.plans.state import Cell, State
 from ulna.plans.stored import ModelFile, OutputNames
 from ulna.plans.variants import Variants
@@ -237,7 +237,7 @@ class Model:
             targets = checked_targets(
                 into, _output_names([y.name for y in self.outputs] if outputs is None else outputs)
             )
-            return written_to(targets, Internals(self).run_into(targets, inputs, outputs))
+            return written_to(targets, self._run_into(targets, inputs, outputs))
         names = None if outputs is None else _output_names(outputs)
         latest, try_again = self._shortcut
         try:
@@ -260,7 +260,16 @@ class Model:
         It has plans for each of `isas`, which default to this model's. They cover the shapes that have been run,
         each of `shapes`, which gives every input's by name, and other likely ones.
         """
-        Internals(self).save(path, isas, shapes)
+        self._save(path, isas, shapes)
+
+    def _save(
+        self, path: str | os.PathLike[str], isas: Sequence[str] | None, shapes: Sequence[Mapping[str, Sequence[int]]]
+    ) -> list[Coverage]:
+        from ulna.saving import save
+
+        if self._options is None:
+            raise InvalidArgumentError("only a model that was made by ulna.load can be saved")
+        return save(self._opened, path, self._context, [self.isa] if isas is None else isas, shapes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._options is None:
@@ -313,6 +322,16 @@ class Model:
         if self._vocabularies:
             inputs, _ = self._vocabularies.encoded(by_name(inputs, self._input_dtypes), takes_indices=True)
         return input_arrays(inputs, self._input_dtypes)
+
+    def _run_into(self, targets: dict[str, Array], inputs: Any, outputs: Sequence[str] | None) -> dict[str, Array]:
+        names = None if outputs is None else _output_names(outputs)
+        if self._opened.description.is_stateless and (plan := self._plan(names)):
+            with suppress(StepsNeeded):
+                results = _run_plan(plan.session, inputs, targets)
+                if results := results or _run_plan(plan.session, self._feed(inputs), targets):
+                    self._remember(plan.session, names)
+                    return results
+        return self.run(inputs, outputs)
 
     def _run_in_steps(self, stepped: _Stepped, feed: dict[str, Array]) -> dict[str, Array]:
         check_shapes(self.inputs, shapes := {name: array.shape for name, array in feed.items()})
@@ -444,82 +463,6 @@ def _summaries(latest: _Latest) -> list[Summary]:
     if isinstance(latest, list):
         return [stage.summary() for stage in latest]
     return [summarize(binding) for binding in latest.latest() if binding.has_program]
-
-
-class Internals:
-    """What Ulna's own tools and drop-in APIs may know of a Model, and do to it, beyond what users can."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-
-    @property
-    def source(self) -> Source:
-        return self._model._source
-
-    @property
-    def description(self) -> Description:
-        """It needs no parsing."""
-        return self._model._opened.description
-
-    @property
-    def vocabularies(self) -> Vocabularies | None:
-        return self._model._vocabularies
-
-    def keep_inferred_shapes(self, shapes: Mapping[str, Sequence[int | str | None]]) -> None:
-        """In the description, and so in the cache."""
-        from ulna.keeping import keep_inferred_shapes
-
-        keep_inferred_shapes(self._model._opened, shapes)
-
-    def save(
-        self, path: str | os.PathLike[str], isas: Sequence[str] | None, shapes: Sequence[Mapping[str, Sequence[int]]]
-    ) -> list[Coverage]:
-        from ulna.saving import save
-
-        model = self._model
-        if model._options is None:
-            raise InvalidArgumentError("only a model that was made by ulna.load can be saved")
-        return save(model._opened, path, model._context, [model.isa] if isas is None else isas, shapes)
-
-    def run_into(self, targets: dict[str, Array], inputs: Any, outputs: Sequence[str] | None) -> dict[str, Array]:
-        """`Model.run`, but an output may be its array in `targets`, even one that is also an input."""
-        model, names = self._model, None if outputs is None else _output_names(outputs)
-        if self.description.is_stateless and (plan := model._plan(names)):
-            with suppress(StepsNeeded):
-                results = _run_plan(plan.session, inputs, targets)
-                if results := results or _run_plan(plan.session, model._feed(inputs), targets):
-                    model._remember(plan.session, names)
-                    return results
-        return model.run(inputs, outputs)
-
-    def latest(self) -> list[Summary]:
-        """The stages of the latest run."""
-        return _summaries(self._model._latest)
-
-    def first_stage(self, shapes: Mapping[str, Shape], outputs: Sequence[str] | None = None) -> Summary:
-        return _summaries(self._model._prepare(shapes, None if outputs is None else tuple(outputs)))[0]
-
-    def output_shapes(self, shapes: Mapping[str, Shape], outputs: OutputNames) -> Mapping[str, Shape] | None:
-        """Those of `first_stage`, without the cost of its notes."""
-        prepared = self._model._prepare(shapes, outputs)
-        return prepared[0].summary().output_shapes if isinstance(prepared, list) else prepared.latest()[0].output_shapes
-
-    def stages(self, feed: Mapping[str, Array]) -> list[Summary]:
-        """Those that a run would have. The model is run only if its shapes depend on values."""
-        if self.output_shapes({name: array.shape for name, array in feed.items()}, None) is None:
-            self._model.run(feed)
-        return self.latest()
-
-    def allow_any_shape(self, name: str) -> None:
-        model = self._model
-        inputs = [TensorSpec(name, None, x.dtype, x.quantization) if x.name == name else x for x in model.inputs]
-        if inputs != model.inputs:
-            model.inputs = inputs
-            model._forget_plans()
-
-    def with_source(self, source: Source) -> Model:
-        """Another model that shares this one's packed weights."""
-        return Model(source, self._model.backends, self._model._context)
 
 
 def _output_names(outputs: Any) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ import ulna
 from agreement import allowance
 from agreement.child import Child, CrashError, SameProcess
 from agreement.owner import Owner
-from ulna.model import Internals
+from ulna.internals import Internals
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[2] / "python/ulna"
 ORDER = [
     *("_native", "_bytecode", "errors", "core", "tensor", "profiling", "plans", "layers", "graph"),
     *("formats", "backends", "optimizer", "runtime", "compiler", "loading", "keeping", "saving", "model"),
-    *("__init__", "tools", "compat", "cli", "__main__"),
+    *("internals", "__init__", "tools", "compat", "cli", "__main__"),
 ]
 
 

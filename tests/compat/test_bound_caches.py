@@ -12,7 +12,7 @@ from onnx_format.models import floats, model_of, parse
 from onnx_format.test_attention import CACHES, TEXTS, decoder, with_halves
 from ulna.compat import onnxruntime as ort
 from ulna.core import machine
-from ulna.model import Internals
+from ulna.internals import Internals
 
 PRESENTS = ("keys0", "values0", "keys1", "values1")
 UNUSED = 7.0

@@ -25,7 +25,7 @@ from ulna.cli import main
 from ulna.compat.onnxruntime import InferenceSession, SessionOptions
 from ulna.compat.tflite import Interpreter
 from ulna.formats.blocks import make_panels
-from ulna.model import Internals
+from ulna.internals import Internals
 from ulna.plans import cache, writing
 from ulna.plans.stored import BLOBS
 

@@ -13,8 +13,8 @@ from ulna.backends import Support, backend_registry
 from ulna.backends.reference import RefBackend
 from ulna.compiler import Tracer
 from ulna.core import machine
+from ulna.internals import Internals
 from ulna.layers.attention import Attention, Rotary
-from ulna.model import Internals
 
 I32 = np.int32
 

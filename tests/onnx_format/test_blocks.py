@@ -16,7 +16,7 @@ from ulna.backends import Support, backend_registry
 from ulna.backends.reference import RefBackend
 from ulna.compiler import Tracer
 from ulna.core import machine
-from ulna.model import Internals
+from ulna.internals import Internals
 
 INT4, UINT4 = map(helper.tensor_dtype_to_np_dtype, (onnx.TensorProto.INT4, onnx.TensorProto.UINT4))
 

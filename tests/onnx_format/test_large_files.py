@@ -17,7 +17,7 @@ from runtime.samples import run_script
 from ulna.backends.cpu.tuned import convolution
 from ulna.core.files import OpenFile
 from ulna.formats import LEAST_OPEN_BYTES
-from ulna.model import Internals
+from ulna.internals import Internals
 
 WIDTH = 1024
 DEPTH = LEAST_OPEN_BYTES // (4 * WIDTH**2) + 1

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 from harness import REFERENCE, load_model
 from onnx_format.models import assert_matches_oracle, bytes_of, case, const, floats, integers, model_of, parse
 from ulna.formats import parse as parse_file
-from ulna.model import Internals
+from ulna.internals import Internals
 
 U8, I8 = np.uint8, np.int8
 

@@ -12,7 +12,7 @@ import ulna.compat.onnxruntime
 from harness import assert_same
 from onnx_format.models import oracle
 from ulna import tools
-from ulna.model import Internals
+from ulna.internals import Internals
 
 LABELS = ["white", "rosé", "red"]
 PICKED = "i = ArgMax<axis = 1, keepdims = 0>(x)"

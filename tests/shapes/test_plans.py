@@ -20,7 +20,7 @@ from ulna import Quantization, TensorInfo, _native, tools
 from ulna.compat.tflite import Interpreter
 from ulna.compiler import Tracer
 from ulna.core.machine import Target
-from ulna.model import Internals
+from ulna.internals import Internals
 from ulna.plans.encoding import encode
 from ulna.plans.specs import Place, ProgramSpec, Register, StepSpec
 from ulna.tools.views import view_of

@@ -11,7 +11,7 @@ from harness import assert_same, load_model
 from tflite_writer import Graph, LiteRt, write
 from ulna import TensorInfo
 from ulna.compat.tflite import Interpreter
-from ulna.model import Internals
+from ulna.internals import Internals
 
 _rng = np.random.default_rng(0)
 F32, SWAP = np.float32, [0, 2, 1, 3]

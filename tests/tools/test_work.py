@@ -7,7 +7,7 @@ import ulna
 from onnx_format.models import parse
 from tflite_writer import Graph, write
 from ulna import TensorInfo, tools
-from ulna.model import Internals
+from ulna.internals import Internals
 
 PRODUCT = "z = MatMul(v, w)"
 TWICE = "u = MatMul(v, w) t = Relu(u) z = MatMul(t, w)"

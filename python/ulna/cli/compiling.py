@@ -17,7 +17,8 @@ from ulna.cli.output import print_json, print_table, remark, say
 from ulna.core import limits
 from ulna.errors import Error, require
 from ulna.formats.source import Source
-from ulna.model import Internals, Model, load
+from ulna.internals import Internals
+from ulna.model import Model, load
 from ulna.plans import cache_upkeep
 from ulna.plans.cache import directory as cache_folder
 from ulna.plans.stored import CompiledFile

@@ -13,7 +13,8 @@ from ulna.cli import options as shared
 from ulna.cli.output import remark, say
 from ulna.compat._armnn import DATA_TYPE_NAMES, profiler_json
 from ulna.errors import InvalidArgumentError, require
-from ulna.model import Internals, Model, load
+from ulna.internals import Internals
+from ulna.model import Model, load
 from ulna.plans.descriptions import TensorSpec
 from ulna.profiling import Profiler
 from ulna.tensor import Array, Shape

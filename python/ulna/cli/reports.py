@@ -12,7 +12,7 @@ from ulna.core import machine
 from ulna.errors import UnsupportedError, require
 from ulna.formats import parse
 from ulna.formats.source import Source
-from ulna.model import Internals
+from ulna.internals import Internals
 from ulna.runtime import Runtime
 from ulna.tools.feeding import Feed, completed
 from ulna.tools.peer_tensors import PEER_TENSORS

@@ -14,7 +14,8 @@ from ulna.cli.inputs import Sample
 from ulna.cli.output import complain, print_json, progress, remark, say
 from ulna.errors import Error, InvalidArgumentError, ModelError, require
 from ulna.formats import read
-from ulna.model import Internals, Model
+from ulna.internals import Internals
+from ulna.model import Model
 from ulna.plans.descriptions import TensorSpec
 from ulna.tensor import Array
 from ulna.tools import findings

@@ -14,8 +14,9 @@ from ulna.core.context import DEFAULT_BACKENDS, LoadContext
 from ulna.errors import Error
 from ulna.formats import read
 from ulna.formats.tflite.container import Container, Signature, TensorRecord, Tensors, reading_tables
+from ulna.internals import Internals
 from ulna.loading import backend_ids
-from ulna.model import Internals, Model, Options, load_with
+from ulna.model import Model, Options, load_with
 from ulna.plans.arrays import input_arrays
 from ulna.plans.state import State
 from ulna.tensor import Array, Shape

@@ -8,7 +8,8 @@ from ulna.core.context import DEFAULT_BACKENDS
 from ulna.errors import Error, InvalidArgumentError, ModelError, UnsupportedError
 from ulna.formats import ModelFile, parse, read
 from ulna.formats.outline import outline
-from ulna.model import Internals, load
+from ulna.internals import Internals
+from ulna.model import load
 from ulna.optimizer.placement import resolve_backends
 from ulna.plans.descriptions import TensorSpec
 from ulna.plans.summaries import Block, Placement

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ulna.errors import require
-from ulna.model import Internals, Model
+from ulna.internals import Internals
+from ulna.model import Model
 from ulna.plans.summaries import Block
 from ulna.profiling import Profiler
 from ulna.tools.bounds import Bounds

@@ -22,8 +22,9 @@ from ulna.compat.onnxruntime._options import GraphOptimizationLevel, RunOptions,
 from ulna.compat.onnxruntime._values import OrtValue
 from ulna.core.context import DEFAULT_BACKENDS
 from ulna.errors import Error, InvalidArgumentError
+from ulna.internals import Internals
 from ulna.loading import data_folder
-from ulna.model import Internals, Model, Options, load_with
+from ulna.model import Model, Options, load_with
 from ulna.plans.stored import ModelFile
 from ulna.profiling import Profiler
 from ulna.tensor import Array

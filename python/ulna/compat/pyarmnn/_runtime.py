@@ -19,7 +19,7 @@ from ulna.compat.pyarmnn._network import INetwork
 from ulna.compat.pyarmnn._parsers import tensor_infos, with_bindings
 from ulna.compat.pyarmnn._records import built_graph
 from ulna.compat.pyarmnn._tensors import ConstTensor, Tensor, TensorInfo, armnn_info
-from ulna.model import Internals
+from ulna.internals import Internals
 from ulna.tools.inspection import Inspection
 from ulna.tools.page import to_dot
 from ulna.tools.steps import steps_of
