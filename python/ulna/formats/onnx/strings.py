@@ -10,28 +10,27 @@ from ulna.core.records import NamedTuple
 from ulna.formats.onnx.schema import AttributeProto, GraphProto, NodeProto, TensorProto
 
 
-class _Listing(NamedTuple):
-    """An attribute that lists what a node's first input or output may hold."""
+class _Spelling(NamedTuple):
+    """The two names of an attribute that lists what a node's first input or output may hold."""
 
-    #: Its name when it has strings, and when it has numbers.
     strings: str
     numbers: str
     is_output: bool
 
 
 _ML = "ai.onnx.ml."
-_LISTINGS = {
+_SPELLINGS = {
     f"{_ML}LabelEncoder": (
-        _Listing("keys_strings", "keys_int64s", False),
-        _Listing("keys_tensor", "keys_int64s", False),
-        _Listing("values_strings", "values_int64s", True),
-        _Listing("values_tensor", "values_int64s", True),
+        _Spelling("keys_strings", "keys_int64s", False),
+        _Spelling("keys_tensor", "keys_int64s", False),
+        _Spelling("values_strings", "values_int64s", True),
+        _Spelling("values_tensor", "values_int64s", True),
     ),
-    f"{_ML}LinearClassifier": (_Listing("classlabels_strings", "classlabels_ints", True),),
-    f"{_ML}OneHotEncoder": (_Listing("cats_strings", "cats_int64s", False),),
-    f"{_ML}SVMClassifier": (_Listing("classlabels_strings", "classlabels_ints", True),),
-    f"{_ML}TreeEnsembleClassifier": (_Listing("classlabels_strings", "classlabels_int64s", True),),
-    "TfIdfVectorizer": (_Listing("pool_strings", "pool_int64s", False),),
+    f"{_ML}LinearClassifier": (_Spelling("classlabels_strings", "classlabels_ints", True),),
+    f"{_ML}OneHotEncoder": (_Spelling("cats_strings", "cats_int64s", False),),
+    f"{_ML}SVMClassifier": (_Spelling("classlabels_strings", "classlabels_ints", True),),
+    f"{_ML}TreeEnsembleClassifier": (_Spelling("classlabels_strings", "classlabels_int64s", True),),
+    "TfIdfVectorizer": (_Spelling("pool_strings", "pool_int64s", False),),
 }
 _MOVERS = "Compress Expand Flatten Gather GatherElements GatherND Identity Reshape Slice Split Squeeze Tile Transpose"
 #: These give elements of those inputs, and never look at them. So does a Cast to strings.
@@ -50,11 +49,11 @@ class _List(NamedTuple):
 
     node: NodeProto
     attribute: AttributeProto
-    listing: _Listing
+    spelling: _Spelling
 
     @property
     def tensor(self) -> str:
-        return (self.node.output if self.listing.is_output else self.node.input)[0]
+        return (self.node.output if self.spelling.is_output else self.node.input)[0]
 
     @property
     def strings(self) -> tuple[str, ...]:
@@ -63,7 +62,7 @@ class _List(NamedTuple):
     @property
     def default(self) -> tuple[str, ...]:
         """What a LabelEncoder gives for any other key."""
-        if not (self.listing.is_output and _kind(self.node) == f"{_ML}LabelEncoder"):
+        if not (self.spelling.is_output and _kind(self.node) == f"{_ML}LabelEncoder"):
             return ()
         if (given := _attribute(self.node, "default_tensor")) and given.t.string_data:
             return given.t.string_data[:1]
@@ -79,7 +78,7 @@ def declare_strings_as_indices(graph: GraphProto) -> dict[str, tuple[str, ...]]:
     declared = {x: x.name for x in (*graph.input, *graph.output) if x.type.tensor_type.elem_type == TensorProto.STRING}
     constants, lists = _constants(graph), [*_lists(graph)]
     given = {x.name for x in graph.input if x in declared}
-    given |= constants.keys() | {each.tensor for each in lists if each.listing.is_output}
+    given |= constants.keys() | {each.tensor for each in lists if each.spelling.is_output}
     indices = _shared_indices(graph, [*given, *(each.tensor for each in lists)])
     if any((x.name in indices) != (x in declared) for x in (*graph.input, *graph.output)):
         return {}
@@ -91,18 +90,14 @@ def declare_strings_as_indices(graph: GraphProto) -> dict[str, tuple[str, ...]]:
         return tuple([known.setdefault(string, len(known)) for string in strings])
 
     for each in lists:
-        numbers = entered(each.tensor, each.strings)
-        _put(
-            each.node, AttributeProto(name=each.listing.numbers, type=AttributeProto.INTS, ints=numbers), each.attribute
-        )
+        name, numbers = each.spelling.numbers, entered(each.tensor, each.strings)
+        _put(each.node, AttributeProto(name=name, type=AttributeProto.INTS, ints=numbers), each.attribute)
         for number in entered(each.tensor, each.default):
             stated = (_attribute(each.node, f"default_{kind}") for kind in ("string", "tensor"))
             _put(each.node, _integer("default_int64", number), *stated)
     for name, tensor in constants.items():
-        tensor.data_type, tensor.int64_data = (
-            TensorProto.INT64,
-            np.array(entered(name, tensor.string_data), "<i8").tobytes(),
-        )
+        tensor.data_type = TensorProto.INT64
+        tensor.int64_data = np.array(entered(name, tensor.string_data), "<i8").tobytes()
     for node in graph.node:
         if _kind(node) == "Cast" and indices.keys() & node.output:
             _put(node, _integer("to", TensorProto.INT64))
@@ -130,10 +125,10 @@ def _lists_strings(tensor: TensorProto) -> bool:
 def _lists(graph: GraphProto) -> Iterator[_List]:
     """Not one that the node has in a second form too, as `values_floats` beside `values_strings`."""
     for node in graph.node:
-        for listing in _LISTINGS.get(_kind(node), ()) if node.input and node.output else ():
-            forms = [x for x in node.attribute if x.name.partition("_")[0] == listing.strings.partition("_")[0]]
-            if [x.name for x in forms] == [listing.strings] and (forms[0].strings or _lists_strings(forms[0].t)):
-                yield _List(node, forms[0], listing)
+        for spelling in _SPELLINGS.get(_kind(node), ()) if node.input and node.output else ():
+            forms = [x for x in node.attribute if x.name.partition("_")[0] == spelling.strings.partition("_")[0]]
+            if [x.name for x in forms] == [spelling.strings] and (forms[0].strings or _lists_strings(forms[0].t)):
+                yield _List(node, forms[0], spelling)
 
 
 def _shared_indices(graph: GraphProto, strings: Iterable[str]) -> dict[str, dict[str, int]]:
@@ -157,7 +152,7 @@ def _shared_indices(graph: GraphProto, strings: Iterable[str]) -> dict[str, dict
 def _are_only_moved(graph: GraphProto, strings: Set[str], given: Set[str], lists: Sequence[_List]) -> bool:
     """Whether all of `strings` come from those that are `given`, and nothing would take them for numbers."""
     written = set(given)
-    looking_up = {each.node for each in lists if not each.listing.is_output}
+    looking_up = {each.node for each in lists if not each.spelling.is_output}
     for node in graph.node:
         if _kind(node) in _INSPECTORS:
             continue
