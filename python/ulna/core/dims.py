@@ -119,8 +119,8 @@ class Trace:
     def dim(self, polynomial: Polynomial) -> Any:
         if self._substitutions:
             polynomial = polynomials.substitute(polynomial, self._substitutions)
-        if not polynomial or not polynomial[-1][0]:
-            return polynomials.constant_value(polynomial)
+        if (value := polynomials.constant_value(polynomial)) is not None:
+            return value
         if (dim := self._dims.get(polynomial)) is None:
             dim = self._dims[polynomial] = Dim(self, polynomial, len(self._dims))
         dim.substitutions = len(self._substitutions)

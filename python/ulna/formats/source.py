@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ulna._native import ancestors, link
+from ulna._native import ancestors
 from ulna.core import dims, limits
 from ulna.core.preparation import preparing
 from ulna.core.records import frozen
@@ -14,6 +14,7 @@ from ulna.errors import InvalidArgumentError, StepsNeeded, require
 from ulna.graph import size_arithmetic
 from ulna.graph.builder import Builder
 from ulna.graph.control_flow import While
+from ulna.graph.network import Network
 from ulna.graph.nodes import Layer, Tensor
 from ulna.graph.size_arithmetic import Elements, is_sizes
 from ulna.layers import Transpose
@@ -154,8 +155,7 @@ class Lowering(Builder):
             raise limits.LAYERS.exceeded("the model")
         self._computed += layer.outputs
         if layer.inputs and (first := layer.inputs[0]).producer and first not in self._from_sizes:
-            self._layer_count += 1
-            link(layer)
+            Network._connect(self, layer)
             return
         is_open = not self._from_sizes.isdisjoint(layer.inputs)
         if is_open and all(map(self.is_known, layer.inputs)):

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ulna._native import info_identities, link, move_uses, unlink_all, unlink_unused
+from ulna._native import info_identities, move_uses, unlink_all, unlink_unused
 from ulna.core import dims, limits
 from ulna.core.spans import Span
 from ulna.errors import InvalidArgumentError
@@ -35,7 +35,7 @@ _MAX_PENDING_FOLDS = 16
 _SIZELESS = Transpose, ElementwiseBinary
 
 _reshape_to, _transpose_by = dims.recalled(Reshape), dims.recalled(Transpose)
-_info_of, _size_of, _bytes_of = attrgetter("info"), attrgetter("info.size"), attrgetter("info.nbytes")
+_size_of, _bytes_of = attrgetter("info.size"), attrgetter("info.nbytes")
 
 
 def _is_constant(layer: Layer) -> bool:
@@ -141,7 +141,7 @@ class Builder(Network):
         if known := self._inferred.get(key := (descriptor, identities)):
             return self.add_unchecked(descriptor, inputs, known[0], name)
         y = Network.add(self, descriptor, *inputs, name=name)
-        self._inferred[key] = y.info, [*map(_info_of, inputs)]
+        self._inferred[key] = y.info, [x.info for x in inputs]
         return y
 
     def add_unchecked(
@@ -157,8 +157,7 @@ class Builder(Network):
 
     def _connect(self, layer: Layer) -> None:
         if not layer.inputs or layer.inputs[0].producer or not _is_constant(layer):
-            self._layer_count += 1
-            link(layer)
+            Network._connect(self, layer)
             return
         self._folds.append(layer)
         if max(map(_size_of, layer.inputs + layer.outputs)) <= SMALL_CONSTANT:

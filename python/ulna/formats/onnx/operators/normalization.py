@@ -75,8 +75,7 @@ def batch_normalization(
     scale, bias, mean, variance = (s.cast(y, working) for y in (scale, bias, mean, variance))
     factor, offset = (s.cast(y, x.dtype) for y in _as_line(s, scale, bias, mean, variance, epsilon))
     if (image := image_behind(x)) and factor.shape == offset.shape == image.shape[-1:]:
-        scaled = s.builder.binary(layers.BinaryOperation.MUL, image, factor)
-        y = channels_first(s.builder, s.builder.binary(layers.BinaryOperation.ADD, scaled, offset), x.info)
+        y = channels_first(s.builder, s.add(s.mul(image, factor), offset), x.info)
     else:
         y = s.add(s.mul(x, _per_channel(s, factor, x)), _per_channel(s, offset, x))
     return s.halves.narrowed(y, y_type), *(s.halves.narrowed(each, running_type) for each in running)
