@@ -2,15 +2,12 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
-
-import numpy as np
 
 from ulna.core import system
 from ulna.plans import stored
 from ulna.plans.protocols import Variant
 from ulna.plans.stored import CompiledFile, FileVariant
-from ulna.plans.writing import ENTRY, FOOTER, HUGE_PAGE, BlobIndex, Contents, Writer, Written
+from ulna.plans.writing import ENTRY, FOOTER, HUGE_PAGE, BlobIndex, Contents, Writer, Written, aside
 
 # Each extension strands the plans before it. They may take this share of the file.
 _MOST_WASTE = 1 / 8
@@ -22,11 +19,9 @@ def as_written(file: CompiledFile | None, variants: Iterable[Variant]) -> Writte
         return None
     blobs, data = BlobIndex(), memoryview(file.native)
     for variant in own:
-        for blob, place in zip(
-            variant.encoded.blobs, np.frombuffer(variant.record.places, "<u8").reshape(-1, 3).tolist()
-        ):
+        for blob, place in zip(variant.encoded.blobs, variant.places):
             blobs.setdefault(blob, tuple(place))
-    return Written(bytes(data[FOOTER.unpack(data[-FOOTER.size :])[0] :]), blobs)
+    return Written(bytes(data[_index_offset(data) :]), blobs)
 
 
 def extend(path: str, contents: Contents, earlier: Written) -> Written | None:
@@ -37,18 +32,18 @@ def extend(path: str, contents: Contents, earlier: Written) -> Written | None:
     """
     if not (kept := _kept_entries(earlier.end)) or not _ends_with(path, earlier.end):
         return None
-    temporary = system.temporary_beside(path)
-    try:
+    with aside(path) as temporary:
         os.rename(path, temporary)
         if not _ends_with(temporary, earlier.end):
             return None
         with open(temporary, "ab", HUGE_PAGE) as stream:
             written = Writer(stream, kept, earlier.blobs).write(contents._replace(parts=()))
         system.replace(temporary, path)
-        return written
-    finally:
-        with suppress(OSError):
-            os.unlink(temporary)
+    return written
+
+
+def _index_offset(end: bytes | memoryview) -> int:
+    return int(FOOTER.unpack(end[-FOOTER.size :])[0])
 
 
 def _kept_entries(end: bytes) -> list[bytes]:
@@ -58,11 +53,11 @@ def _kept_entries(end: bytes) -> list[bytes]:
         *_, size, name_size = fields
         entries.append(end[at : (at := at + ENTRY.size + name_size)])
         kept_bytes += size
-    return entries if kept_bytes >= (1 - _MOST_WASTE) * FOOTER.unpack(end[-FOOTER.size :])[1] else []
+    return entries if kept_bytes >= (1 - _MOST_WASTE) * (_index_offset(end) + len(end)) else []
 
 
 def _ends_with(path: str, end: bytes) -> bool:
     """`end` has the file's length and each section's checksum."""
     with open(path, "rb") as stream:
-        stream.seek(FOOTER.unpack(end[-FOOTER.size :])[0])
+        stream.seek(_index_offset(end))
         return stream.read(len(end) + 1) == end

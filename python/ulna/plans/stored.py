@@ -194,10 +194,16 @@ class FileVariant:
         self._file, self.record, self.stage = file, record, record.stage
         self.table: Buffer = memoryview(record.table)
 
+    @property
+    def places(self) -> list[list[int]]:
+        """Each blob's section, its offset there, and its size."""
+        places: list[list[int]] = np.frombuffer(self.record.places, "<u8").reshape(-1, 3).tolist()
+        return places
+
     @cached_property
     def encoded(self) -> Encoded:
         with _trusting_nothing():
-            places = np.frombuffer(self.record.places, "<u8").reshape(-1, 3).tolist()
+            places = self.places
             sections = {position: self._file.read(position) for position in {place[0] for place in places}}
             blobs = [sections[position][offset : offset + size] for position, offset, size in places]
             return Encoded(self.table, blobs, [_stream(*fields) for fields in self.record.streams])

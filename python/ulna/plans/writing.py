@@ -2,8 +2,8 @@
 
 import os
 import struct
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -93,19 +93,26 @@ class Written(NamedTuple):
     blobs: BlobIndex
 
 
-def write(path: str, contents: Contents, mode: int = 0o666) -> Written:
-    """The file appears whole or not at all. One that it replaces gives it its permissions, and stays mapped."""
+@contextmanager
+def aside(path: str) -> Iterator[str]:
+    """A temporary name beside it. Whatever still has that name at the end is removed."""
     temporary = system.temporary_beside(path)
     try:
+        yield temporary
+    finally:
+        with suppress(OSError):
+            os.unlink(temporary)
+
+
+def write(path: str, contents: Contents, mode: int = 0o666) -> Written:
+    """The file appears whole or not at all. One that it replaces gives it its permissions, and stays mapped."""
+    with aside(path) as temporary:
         with open(temporary, "xb", HUGE_PAGE, opener=lambda name, flags: os.open(name, flags, mode)) as stream:
             with suppress(FileNotFoundError):
                 system.set_permissions(stream.fileno(), os.stat(path).st_mode & mode)
             written = Writer(stream, [], BlobIndex()).write(contents)
         system.replace(temporary, path)
-        return written
-    finally:
-        with suppress(OSError):
-            os.unlink(temporary)
+    return written
 
 
 class Writer:

@@ -9,6 +9,7 @@ import onnx
 from ulna.compat.onnxruntime._exceptions import Fail
 from ulna.compat.onnxruntime._options import SessionOptions
 from ulna.formats import ModelFile, read
+from ulna.formats.inner_tensors import whole_onnx
 
 _DATA_FILE = "session.optimized_model_external_initializers_file_name"
 
@@ -22,9 +23,7 @@ def write_copy(model: ModelFile, data_folder: str | None, whole_size: int, optio
     warnings.warn("Ulna writes the model to optimized_model_filepath as it is, unoptimised", stacklevel=3)
     if isinstance(model, str | os.PathLike) and target.exists() and target.samefile(model):
         return
-    proto = onnx.load_model_from_string(data := read(model))
-    if data_folder:
-        onnx.load_external_data_for_model(proto, data_folder)
+    proto = whole_onnx(data := read(model), data_folder)
     name = os.path.basename(entries.get(_DATA_FILE, ""))
     try:
         if name or whole_size > len(data):
