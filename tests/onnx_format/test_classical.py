@@ -202,7 +202,7 @@ def test_transforms_are_numbered_as_the_standard_says(engine):
 
 def test_an_unknown_category_fails_unless_it_may_be_zeros(engine):
     example = ml("OneHotEncoder", np.int64([3]), cats_int64s=[2, 0], zeros=0)
-    with pytest.raises(ulna.InvalidArgumentError, match="unknown categories"):
+    with pytest.raises(ulna.InvalidArgumentError, match=r"unknown categories.*outside"):
         load_model(example.model([floats(1, 2)]).SerializeToString(), engine).run(example.feed)
 
 
